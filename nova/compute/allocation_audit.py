@@ -4,6 +4,7 @@
 from collections import abc
 import dataclasses
 import datetime
+import functools
 
 from oslo_concurrency import lockutils
 from oslo_log import log as logging
@@ -16,6 +17,7 @@ from nova.compute import local_server
 from nova.compute import server_findings
 from nova.compute import server_state
 from nova.compute import server_survey
+from nova.compute import sweep
 import nova.conf
 from nova import context as nova_context
 from nova import exception
@@ -85,22 +87,26 @@ class AllocationAudit:
         self._sightings = {
             id_: self._sightings[id_] for id_ in suspects
             if id_ in self._sightings}
-        for server_id in suspects:
-            try:
-                # Never waited for: whoever holds it may hold it for long.
-                with local_server.locked(
-                    self._host, context, server_id, wait=False,
-                ) as server:
-                    self._audit(server, survey)
-            except (
-                lockutils.AcquireLockFailedException,
-                exception.InstanceNotFound, placement_api.GenerationConflict,
-            ):
-                self._sightings.pop(server_id, None)
-            except exception.PortServiceUnavailable:
-                raise
-            except Exception:
-                LOG.exception('Could not audit.', instance_uuid=server_id)
+        sweep.each(
+            suspects,
+            functools.partial(self._audit_unless_busy, context, survey),
+            server_of=str)
+
+    def _audit_unless_busy(
+        self, context: nova_context.RequestContext,
+        survey: server_survey.Survey, server_id: str,
+    ) -> None:
+        try:
+            # Never waited for: whoever holds it may hold it for long.
+            with local_server.locked(
+                self._host, context, server_id, wait=False,
+            ) as server:
+                self._audit(server, survey)
+        except (
+            lockutils.AcquireLockFailedException, exception.InstanceNotFound,
+            placement_api.GenerationConflict,
+        ):
+            self._sightings.pop(server_id, None)
 
     def _audit(
         self, server: local_server.LocalServer, survey: server_survey.Survey,

@@ -5,11 +5,16 @@ A deletion only logs a failure to unbind a user's port. The port then stays in
 use, and names a VF and a link that other servers get.
 """
 
+import functools
+import operator
+
 from oslo_log import log as logging
 
 from nova.compute import local_server
+from nova.compute import sweep
 from nova import context as nova_context
 from nova.network import port_client
+from nova.network import port_demand
 from nova.network import port_unbinding
 from nova.network import vif_cache
 from nova import objects
@@ -36,17 +41,16 @@ class DeletedServers:
             port for port in
             client.find('ports', 'device_id', deleted - self._cleared)
             if port['device_owner'].startswith('compute:')]
-        api = vif_cache.OperationAPI(self._host.network_api, client)
         for port in ports:
             LOG.warning(
                 'Port resource drift: port-of-deleted-server port=%s',
                 port['id'], instance_uuid=port['device_id'])
-            if repair:
-                api.read_networks([port['network_id']])
-                # As a restore, the write is guarded by the port's revision.
-                port_unbinding.unbind(
-                    api, port, restore={**port, 'dns_name': ''})
         self._cleared = deleted - {port['device_id'] for port in ports}
+        if repair:
+            api = vif_cache.OperationAPI(self._host.network_api, client)
+            sweep.each(
+                ports, functools.partial(_give_back, api),
+                server_of=operator.itemgetter('device_id'))
 
     def _recent(self, context: nova_context.RequestContext) -> set[str]:
         servers = objects.InstanceList.get_by_filters(
@@ -55,3 +59,9 @@ class DeletedServers:
             sort_key='deleted_at', sort_dir='desc', limit=LOOK_BACK,
             expected_attrs=[])
         return {server.uuid for server in servers}
+
+
+def _give_back(api: vif_cache.OperationAPI, port: port_demand.Port) -> None:
+    api.read_networks([port['network_id']])
+    # As a restore, the write is guarded by the port's revision.
+    port_unbinding.unbind(api, port, restore={**port, 'dns_name': ''})

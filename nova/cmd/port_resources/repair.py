@@ -143,6 +143,14 @@ class Repair:
             exception.PortNotFound,
         ):
             return True
+        except exception.PortServiceUnavailable as outage:
+            # It may concern this server alone. If not, the next look fails.
+            message = outage.format_message()
+            suspect.explain(_IN_BOOKS, message)
+            self._cloud.errors.append(
+                _('Could not repair server %(server)s. %(message)s') %
+                {'server': suspect.server_id, 'message': message})
+            return False
         if reasons:
             suspect.explain(_IN_BOOKS, '; '.join(reasons))
         after = suspect.look()

@@ -4,6 +4,7 @@
 from nova.network import model
 from nova import objects
 from nova.tests.functional.port_resources import base
+from nova.tests.functional.port_resources.fixtures import faults
 from nova.tests.functional.port_resources.fixtures import placement
 
 BRIDGE = 'br-physnet0'
@@ -27,6 +28,21 @@ class DriftTestCase(base.PortResourcesTestCase):
         self.deliver_events()
         self.neutron.events.drop('network-vif-deleted')
         self.neutron.delete_port(port)
+
+    def fail_for_one(self, pattern):
+        """Whichever path is called first keeps failing.
+
+        :returns: a list, which then gets the id in that path.
+        """
+        unlucky = []
+
+        def is_unlucky(call):
+            subject = call.action.rpartition('/')[2]
+            unlucky[:] = unlucky or [subject]
+            return subject in unlucky
+
+        self.faults.fail(pattern, times=faults.ALWAYS, when=is_unlucky)
+        return unlucky
 
     def store_cache(self, server, vifs):
         with self.faults.exempt():

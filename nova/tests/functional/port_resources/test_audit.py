@@ -61,6 +61,18 @@ class AllocationTest(drift.DriftTestCase):
         self.audit()
         self.assertBooksBalance()
 
+    def test_a_server_that_cannot_be_repaired_holds_up_no_other(self):
+        servers = [self.server, self.boot(self.port(egress=1000))]
+        for server in servers:
+            self.shift(server, BRIDGE, 500)
+        unlucky = self.fail_for_one('placement PUT /allocations/*')
+        self.audit(passes=2)
+        [other] = [s for s in servers if s['id'] not in unlucky]
+        self.assertEqual({BRIDGE: 1000}, self.booked(other))
+        self.faults.clear()
+        self.audit()
+        self.assertBooksBalance()
+
     def test_report_mode_logs_and_off_mode_does_not_even_look(self):
         self.shift(self.server, BRIDGE, 500)
         self.flags(audit_mode='off', group='port_resources')
@@ -323,6 +335,33 @@ class SpecificationTest(drift.DriftTestCase):
             self.audit()
         self.assertEqual([], calls)
         self.assertAttaches(self.boot(), ports[1])
+
+    def delete_without_unbinding(self, ports):
+        self.start_host('compute1')
+        server = self.boot(*(self.port(egress=1000) for _ in range(ports)))
+        self.faults.fail('neutron PUT /ports/*', times=faults.ALWAYS)
+        self.delete(server)
+        return server
+
+    def test_a_port_that_cannot_be_given_back_holds_up_no_other(self):
+        server = self.delete_without_unbinding(ports=3)
+        self.faults.clear()
+        unlucky = self.fail_for_one('neutron PUT /ports/*')
+        self.audit(passes=1)
+        self.assertEqual(
+            unlucky, [port['id'] for port in self.neutron.ports_of(server)])
+        self.faults.clear()
+        self.audit(passes=1)
+        self.assertBooksBalance()
+
+    def test_a_pass_gives_up_when_three_repairs_get_no_answer(self):
+        self.delete_without_unbinding(ports=5)
+        with self.faults.recording('neutron PUT /ports/*') as calls:
+            self.audit(passes=1)
+        self.assertEqual(3, len({call.name for call in calls}))
+        self.faults.clear()
+        self.audit(passes=1)
+        self.assertBooksBalance()
 
     def test_a_404_on_that_delete_is_ignored(self):
         server = self.delete_while_compute_is_down()

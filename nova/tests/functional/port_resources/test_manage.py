@@ -69,6 +69,21 @@ class AuditTest(ManageTestCase):
         self.assertEqual(len(found), sum(row['repaired'] for row in repaired))
         self.assertBooksBalance()
 
+    def test_a_repair_that_fails_is_reported_and_holds_up_no_other(self):
+        for _ in range(2):
+            self.shift(self.boot(self.port(egress=1000)), BRIDGE, 500)
+        unlucky = self.fail_for_one('placement PUT /allocations/*')
+        report = self.report(1, 'audit', repair=True)
+        failed, repaired = sorted(
+            report['drifts'], key=lambda row: row['repaired'])
+        self.assertEqual([failed['server']], unlucky)
+        self.assertIn('Placement', failed['note'])
+        self.assertIn(failed['server'], report['errors'][0])
+        self.assertTrue(repaired['repaired'])
+        self.faults.clear()
+        self.drifts(0, repair=True)
+        self.assertBooksBalance()
+
     def test_a_port_without_a_provider_is_booked_where_that_is_certain(self):
         ports = [self.port(), self.port(vnic_type='direct')]
         server = self.boot(*ports)
