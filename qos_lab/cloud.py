@@ -53,6 +53,16 @@ def wait_until(
     return seen
 
 
+def lasting_problems(
+    look: abc.Callable[[], list[str]], within: float, interval: float = 0.5
+) -> list[str]:
+    """Look until nothing is wrong, or return what is when the time is up."""
+    deadline = time.monotonic() + within
+    while (found := look()) and time.monotonic() < deadline:
+        time.sleep(interval)
+    return found
+
+
 def new_request_id() -> str:
     return f'req-{uuid.uuid4()}'
 

@@ -67,7 +67,8 @@ def soak(
             'a soak kills single services, so it needs --database-url and '
             '--transport-url'
         )
-    if not any(s.name in _AUDIT for s in asked.settings_for('nova')):
+    chosen = {setting.name for setting in asked.settings_for('nova')}
+    if options.Setting.parse(_AUDIT).name not in chosen:
         asked = dataclasses.replace(asked, settings=(_AUDIT, *asked.settings))
     with (
         lab.temporary(asked, progress, directory) as running,

@@ -3,6 +3,7 @@
 
 from collections import abc
 import contextlib
+import functools
 import http
 import time
 
@@ -13,7 +14,7 @@ from qos_lab import rest
 from qos_lab import topology
 from qos_lab.soak import tenant
 
-_LOOK_INTERVAL = 5
+_lasting = functools.partial(cloud.lasting_problems, interval=5)
 _VFS_PER_HOST = topology.VFS_PER_PF * len(topology.PFS)
 
 
@@ -42,13 +43,6 @@ def problems(apis: cloud.Cloud, patience: float) -> list[str]:
     found = _lasting(lambda: _book_problems(apis), patience)
     for host in topology.HOSTS:
         found += _vf_problems(apis, host, deadline - time.monotonic())
-    return found
-
-
-def _lasting(look: abc.Callable[[], list[str]], patience: float) -> list[str]:
-    deadline = time.monotonic() + patience
-    while (found := look()) and time.monotonic() < deadline:
-        time.sleep(_LOOK_INTERVAL)
     return found
 
 

@@ -5,7 +5,6 @@ import atexit
 import contextlib
 import functools
 import os
-import time
 
 import testtools
 from testtools import content
@@ -31,13 +30,6 @@ def external_servers():
         database_url=os.environ.get('QOS_LAB_DATABASE_URL'),
         transport_url=os.environ.get('QOS_LAB_TRANSPORT_URL'),
     )
-
-
-def lasting_problems(look, within):
-    deadline = time.monotonic() + within
-    while (found := look()) and time.monotonic() < deadline:
-        time.sleep(0.5)
-    return found
 
 
 class LabTestCase(testtools.TestCase):
@@ -70,7 +62,8 @@ class LabTestCase(testtools.TestCase):
 
     def assert_books_balance(self, within=0):
         """Allow ``within`` seconds for work that no reply waits for."""
-        self.assertEqual([], lasting_problems(self.cloud.problems, within))
+        found = cloud.lasting_problems(self.cloud.problems, within)
+        self.assertEqual([], found)
 
     def assert_refused(self, status, operation, *args, **kwargs):
         """Expect an error status, and return the body of the reply."""

@@ -135,7 +135,7 @@ class InAndOutTest(testtools.TestCase):
             '/ports', 'ports', network_id=network)
 
     def assert_books_balance(self):
-        self.assertEqual([], base.lasting_problems(self.problems, within=30))
+        self.assertEqual([], cloud.lasting_problems(self.problems, within=30))
 
     def problems(self):
         # A stock host takes a VF from any PF, at an attach, boot or move.
