@@ -14,6 +14,7 @@ from nova.network import port_demand
 from nova import objects
 from nova.objects import fields
 from nova.pci import pf_pins
+from nova.scheduler.client import allocation_parts
 
 
 class Kind(enum.Enum):
@@ -150,9 +151,7 @@ def _home(state: server_state.ServerState, resource_class: str) -> str:
 
 
 def holds_compute(amounts: port_demand.Amounts, provider: str) -> bool:
-    return any(
-        port_demand.Slot(provider, name) in amounts
-        for name in (orc.VCPU, orc.PCPU, orc.MEMORY_MB))
+    return provider in allocation_parts.nodes(amounts)
 
 
 def _unmapped(state: server_state.ServerState) -> abc.Iterator[Finding]:

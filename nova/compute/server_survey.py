@@ -17,6 +17,7 @@ from nova.network import pending_ports
 from nova.network import port_client
 from nova.network import port_demand
 from nova import objects
+from nova.scheduler.client import allocation_parts
 from nova.scheduler.client import links
 from nova.scheduler.client import placement_api
 
@@ -180,9 +181,7 @@ class Survey:
             disk_provider=self._disk_provider(state))
 
     def _disk_provider(self, state: server_state.ServerState) -> str | None:
-        disks = sum(
-            slot.resource_class == orc.DISK_GB
-            for slot in state.allocation.amounts)
+        disks = len(allocation_parts.disks(state.allocation.amounts))
         if disks == 1 or not (disks or orc.DISK_GB in state.flavor_resources):
             return None
         if state.node_id not in self._disk_providers:

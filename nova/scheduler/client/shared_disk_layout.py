@@ -10,25 +10,17 @@ from collections import abc
 import os_resource_classes as orc
 
 from nova.network import port_demand
+from nova.scheduler.client import allocation_parts
 
 # Gives the pools that share their disk with a node.
 PoolsOf = abc.Callable[[str], abc.Iterable[str]]
 
-_NODE_CLASSES = frozenset({orc.VCPU, orc.PCPU, orc.MEMORY_MB})
+nodes = allocation_parts.nodes
+disks = allocation_parts.disks
 
 
 def disk_slot(provider: str) -> port_demand.Slot:
     return port_demand.Slot(provider, orc.DISK_GB)
-
-
-def nodes(amounts: port_demand.Amounts) -> set[str]:
-    return {s.provider for s in amounts if s.resource_class in _NODE_CLASSES}
-
-
-def disks(amounts: port_demand.Amounts) -> dict[str, int]:
-    return {
-        slot.provider: amount for slot, amount in amounts.items()
-        if slot.resource_class == orc.DISK_GB}
 
 
 def pools(amounts: port_demand.Amounts) -> set[str]:
