@@ -88,4 +88,7 @@ def _suite(
         results=checkout.build / 'results' / name,
         defaults={**stestr.NOVA_ENVIRONMENT,
                   'NOVA_RAISE_ON_GREENLET_LEAK': 'True',
+                  # Some tests are numbered in a set's order, and a name that
+                  # differs between the listing and the run is passed over.
+                  'PYTHONHASHSEED': '0',
                   'UPSTREAM_TEST_MODULES': ' '.join(modules)})
