@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """Build and maintain the patch series.
 
-Only the backend needs setuptools. The rest uses the standard library alone,
-so that it runs before any environment exists.
+The backend needs setuptools, and the test runner needs the test extra. The
+rest uses the standard library alone, so that it runs before any environment
+exists.
 """
 
 

@@ -7,6 +7,8 @@ global state, so no two suites share a process.
 
 import argparse
 from collections import abc
+import dataclasses
+import os
 import pathlib
 import re
 import sys
@@ -24,6 +26,10 @@ DEFAULT = ('unit', 'functional', 'plugin', 'tools', 'lab', 'cloud')
 # Together the parts are the default. They split the functional suite.
 PARTS = {'quick': DEFAULT[:-1], 'slow': ('functional', 'cloud')}
 
+# The plugin's tests of overlapping transactions cannot run on SQLite.
+_TRANSACTIONS = 'neutron_port_resources.tests.test_transactions.'
+_PLUGIN_DATABASE = 'PORT_RESOURCES_TEST_DATABASE'
+
 Plan = tuple[stestr.Suite, list[str] | None]
 
 
@@ -37,11 +43,13 @@ def own_suites(checkout: project.Project) -> dict[str, stestr.Suite]:
             name, top, top / tests, checkout.root, results, defaults, serial)
 
     root, staged = checkout.root, checkout.build / 'stage'
+    plugin = (root / 'neutron-plugin', 'neutron_port_resources/tests')
     return {each.name: each for each in (
         suite('unit', staged, 'nova/tests/unit/port_resources'),
         suite('functional', staged, 'nova/tests/functional/port_resources'),
-        suite('plugin', root / 'neutron-plugin',
-              'neutron_port_resources/tests'),
+        suite('plugin', *plugin),
+        dataclasses.replace(suite('transactions', *plugin, serial=True),
+                            database_variable=_PLUGIN_DATABASE),
         suite('tools', root / 'tools', 'tests/unit'),
         suite('lab', root, 'qos_lab/tests/unit'),
         suite('cloud', root, 'qos_lab/tests/cloud', serial=True),
@@ -68,14 +76,25 @@ def _plans(checkout: project.Project, args: argparse.Namespace) -> list[Plan]:
     for name in args.suite or PARTS.get(args.part, DEFAULT):
         suite, ids = own_suites(checkout)[name], None
         is_split = args.part and name == 'functional'
-        # A missing folder is left for stestr to report as a failure.
-        if (args.regex or is_split) and suite.tests.is_dir():
-            ids = suite.test_ids()
+        is_narrowed = (
+            args.regex or is_split or name in ('plugin', 'transactions'))
+        # A missing folder fails when it is run, and stops no other suite.
+        if is_narrowed and suite.tests.is_dir():
+            ids = [each for each in suite.test_ids() if _belongs(each, name)]
+            if not ids:
+                raise nova_series.SeriesError(f'{name} has no tests.')
             if is_split:
                 ids = _part_of(checkout, ids, args.part)
             ids = list(filter(wanted, ids))
         plans.append((suite, ids))
     return plans
+
+
+def _belongs(test_id: str, suite: str) -> bool:
+    """Split the plugin's tests, unless the user has a database for all."""
+    if suite == 'plugin' and not os.environ.get(_PLUGIN_DATABASE):
+        return not test_id.startswith(_TRANSACTIONS)
+    return suite != 'transactions' or test_id.startswith(_TRANSACTIONS)
 
 
 def _part_of(
@@ -92,7 +111,11 @@ def _run(plans: abc.Iterable[Plan], concurrency: int) -> bool:
     for suite, ids in plans:
         print(f'== {suite.name}', flush=True)
         start = time.monotonic()
-        passed = suite.run(ids, concurrency)
+        try:
+            passed = suite.run(ids, concurrency)
+        except nova_series.SeriesError as error:
+            print(f'error: {error}')
+            passed = False
         outcomes.append((suite.name, passed, time.monotonic() - start))
     print()
     for name, passed, seconds in outcomes:

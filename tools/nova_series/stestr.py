@@ -2,6 +2,7 @@
 """Run one suite of tests with stestr, in processes of its own."""
 
 from collections import abc
+import contextlib
 import dataclasses
 import os
 import pathlib
@@ -9,8 +10,11 @@ import re
 import subprocess
 import sys
 import tempfile
+import typing as ty
 
 import nova_series
+from nova_series import database
+from nova_series import results
 
 NOVA_ENVIRONMENT = {
     'OS_NOVA_DISABLE_EVENTLET_PATCHING': 'False',
@@ -32,6 +36,9 @@ class Suite:
     results: pathlib.Path
     defaults: abc.Mapping[str, str] = dataclasses.field(default_factory=dict)
     serial: bool = False
+    # The variable that hands the tests an empty MySQL database. With that
+    # they have no reason to skip, so a skip counts as a failure.
+    database_variable: str = ''
 
     def test_ids(self) -> list[str]:
         with self._start('list', stderr=subprocess.PIPE) as process:
@@ -42,7 +49,27 @@ class Suite:
         return output.splitlines()
 
     def run(self, ids: abc.Sequence[str] | None, concurrency: int) -> bool:
-        """Run these tests, or all for None, and say whether they passed."""
+        """Run these tests, or all for None. Say if each ran and passed."""
+        expected = self.test_ids() if ids is None else ids
+        with contextlib.ExitStack() as stack:
+            suite = self
+            if self.database_variable:
+                url = stack.enter_context(database.temporary())
+                suite = dataclasses.replace(self, defaults={
+                    **self.defaults, self.database_variable: url})
+            passed = suite._execute(ids, concurrency)
+        with self._start('last', '--subunit', stderr=subprocess.PIPE,
+                         text=False) as process:
+            stream, _ = process.communicate()
+        missing = results.not_run(
+            expected, stream, may_skip=not self.database_variable)
+        for test_id in missing:
+            print(f'Did not run: {test_id}')
+        return passed and not missing
+
+    def _execute(
+        self, ids: abc.Sequence[str] | None, concurrency: int,
+    ) -> bool:
         options = ['--suppress-attachments',
                    '--concurrency', str(1 if self.serial else concurrency)]
         with tempfile.NamedTemporaryFile('w') as listing:
@@ -57,7 +84,8 @@ class Suite:
 
     def _start(
         self, *arguments: str, stderr: int = subprocess.STDOUT,
-    ) -> subprocess.Popen[str]:
+        text: bool = True,
+    ) -> subprocess.Popen[ty.Any]:
         self.results.mkdir(parents=True, exist_ok=True)
         command = [
             sys.executable, '-m', 'stestr', '--repo-url', str(self.results),
@@ -73,4 +101,5 @@ class Suite:
             subprocess.run([*command, 'init'], cwd=self.cwd, check=False)
         return subprocess.Popen(
             [*command, *arguments], cwd=self.cwd, env=environment,
-            stdout=subprocess.PIPE, stderr=stderr, errors='replace')
+            stdout=subprocess.PIPE, stderr=stderr,
+            errors='replace' if text else None)

@@ -4,6 +4,8 @@
 import shutil
 import sys
 
+import fixtures
+
 import nova_series
 from nova_series import project
 from nova_series import run_tests
@@ -25,6 +27,30 @@ class Test(unittest.TestCase):
 
     def test_other(self):
         self.assertTrue(api.LIMIT)
+"""
+UNSTABLE_NAME = """\
+import os, unittest
+
+class Test(unittest.TestCase):
+    def test_stable(self):
+        pass
+
+setattr(Test, f'test_{os.getpid()}', Test.test_stable)
+"""
+EARLY_EXIT = """\
+import os, unittest
+
+class A(unittest.TestCase):
+    def test_a(self):
+        pass
+
+class B(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        os._exit(0)
+
+    def test_b(self):
+        pass
 """
 
 
@@ -72,13 +98,48 @@ class RunTest(base.CheckoutTest):
                            '1', *arguments, cwd=self.root, check=False)
 
     def test_a_failed_or_missing_suite_fails_the_run_but_stops_no_other(self):
+        self.lab_tests(TESTS.replace(
+            'from nova.compute import api', 'class api: LIMIT = 1'))
+        result = self.run_tests('--suite', 'cloud', '--suite', 'lab')
+        self.assertRegex(result.stdout, r'cloud +FAILED.*\nlab +passed')
+        self.assertEqual(1, result.returncode)
+
+    def lab_tests(self, text):
         helpers.write(self.root, {
             'qos_lab/__init__.py': '', 'qos_lab/tests/__init__.py': '',
             'qos_lab/tests/unit/__init__.py': '',
-            'qos_lab/tests/unit/test_a.py': TESTS.replace(
-                'from nova.compute import api', 'class api: LIMIT = 1')})
-        result = self.run_tests('--suite', 'cloud', '--suite', 'lab')
-        self.assertRegex(result.stdout, r'cloud +FAILED.*\nlab +passed')
+            'qos_lab/tests/unit/test_a.py': text})
+
+    def test_a_listed_test_that_never_runs_fails_the_run(self):
+        self.lab_tests(UNSTABLE_NAME)
+        result = self.run_tests('--suite', 'lab', 'test_')
+        self.assertIn('Passed: 1', result.stdout)
+        self.assertRegex(result.stdout, r'Did not run: \S+\.test_\d+\n')
+        self.assertEqual(1, result.returncode)
+
+    def test_a_worker_that_leaves_quietly_fails_the_run(self):
+        self.lab_tests(EARLY_EXIT)
+        result = self.run_tests('--suite', 'lab')
+        self.assertIn('Did not run: qos_lab.tests.unit.test_a.B.test_b',
+                      result.stdout)
+        self.assertEqual(1, result.returncode)
+
+    def test_a_class_that_skips_in_its_set_up_is_accounted_for(self):
+        self.lab_tests(EARLY_EXIT.replace(
+            'os._exit(0)', 'raise unittest.SkipTest("No reason to run.")'))
+        result = self.run_tests('--suite', 'lab')
+        self.assertEqual(0, result.returncode, result.stdout)
+
+    def test_the_transaction_tests_say_that_they_need_a_database(self):
+        folder = 'neutron-plugin/neutron_port_resources'
+        helpers.write(self.root, {
+            f'{folder}/__init__.py': '', f'{folder}/tests/__init__.py': '',
+            f'{folder}/tests/test_transactions.py': UNSTABLE_NAME})
+        self.useFixture(fixtures.EnvironmentVariable(
+            'QOS_LAB_DATABASE_URL',
+            f'mysql+pymysql://root@/?unix_socket={self.folder}/absent'))
+        result = self.run_tests('--suite', 'transactions')
+        self.assertIn('These tests need MariaDB or MySQL', result.stdout)
         self.assertEqual(1, result.returncode)
 
     def test_the_two_parts_split_the_functional_tests(self):
