@@ -17,7 +17,7 @@ INPUTS := pyproject.toml setup.cfg constraints.txt $(REQUIREMENTS) $(PLUGIN) \
 CREATED := $(VENV)/.created-$(firstword $(shell pwd -P | cksum))
 INSTALLED := $(VENV)/.installed
 
-.PHONY: help env demo test test-slow lint tox wheel constraints clean
+.PHONY: help env demo test test-slow lint manifest tox wheel constraints clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -34,8 +34,11 @@ test: env ## Run our quick tests, or those that ARGS chooses
 test-slow: env ## Run the rest of our tests, some on a real lab
 	$(BIN)/python tools/run-tests --part slow $(value ARGS)
 
-lint: env ## Check our code with ruff and mypy
+lint: env ## Check our code with ruff, mypy and import-linter
 	$(BIN)/python tools/lint
+
+manifest: env ## Record the upstream functions that the series relies on
+	$(BIN)/python tools/series manifest --record
 
 tox: ## Run tox without installing it, as in: make tox ARGS='-e upstream'
 	$(UV) tool run --quiet --python $(PYTHON) --constraints constraints.txt \
@@ -53,7 +56,7 @@ constraints: ## Pin the newest versions; UPGRADE= keeps the pins that fit
 
 clean: ## Remove the environments and the staged tree
 	rm -rf $(VENV) .venv-uv .tox dist \
-		$(addprefix build/,base downloads results stage upstream)
+		$(addprefix build/,base downloads layers results stage upstream)
 
 $(CREATED):
 	$(UV) venv --quiet --clear --python $(PYTHON) $(VENV)

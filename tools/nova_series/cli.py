@@ -9,6 +9,7 @@ import sys
 
 import nova_series
 from nova_series import export
+from nova_series import manifest
 from nova_series import patches
 from nova_series import project
 from nova_series import scratch
@@ -77,9 +78,36 @@ def _carry(checkout: project.Project, args: argparse.Namespace) -> None:
         source = upstream.download(checkout, args.release, 'wheel')
     target = upstream.from_path(source)
     stage.own_modules(checkout, target)
-    _scratch(checkout, args).carry(upstream.pristine(checkout), target)
+    base = upstream.pristine(checkout)
+    # These are shown first, because a conflict ends the command.
+    changes = manifest.changes_in(checkout, base, target)
+    _show(changes)
+    _scratch(checkout, args).carry(base, target)
+    if changes:
+        raise nova_series.SeriesError(
+            f'The hooks apply to nova {target.version} in {args.tree}, but '
+            'it changes the functions above, which the series relies on. '
+            'Bring those changes into our modules, then run "save" and '
+            '"make manifest".')
     print(f'The hooks apply to nova {target.version} in {args.tree}. Run '
           '"save" to make that release the base.')
+
+
+def _manifest(checkout: project.Project, args: argparse.Namespace) -> None:
+    """Check the list of the upstream functions that the series relies on."""
+    if args.record:
+        _show(manifest.record(checkout))
+        print(f'Wrote {manifest.PATH}')
+    elif problems := manifest.check(checkout):
+        _show(problems)
+        raise nova_series.SeriesError(
+            f'{manifest.PATH} is out of date. Bring any change of '
+            'upstream\'s into our modules, then run "make manifest".')
+
+
+def _show(reports: abc.Iterable[str]) -> None:
+    for report in reports:
+        print(report, end='\n\n' if '\n' in report else '\n', flush=True)
 
 
 def _scratch(
@@ -132,6 +160,9 @@ def _parser(checkout: project.Project) -> argparse.ArgumentParser:
     command(_carry).add_argument(
         'release', help='a version to fetch, or a wheel, an sdist or an '
                         'unpacked sdist')
+    command(_manifest, tree=False).add_argument(
+        '--record', action='store_true',
+        help='rewrite it, accepting what upstream has changed')
     return parser
 
 

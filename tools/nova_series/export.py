@@ -2,7 +2,8 @@
 """Export an ordinary series, for git am and quilt.
 
 Each commit holds one patch's hooks, with context, and the modules, tests and
-release notes that the patch claims.
+release notes that the patch claims. Two more may follow: one adds the
+forwarding modules, and the last removes the code that the series bypasses.
 """
 
 from collections import abc
@@ -13,12 +14,19 @@ import tempfile
 import time
 
 import nova_series
+from nova_series import forwarding
 from nova_series import patches
 from nova_series import project
+from nova_series import removal
 from nova_series import repository
 from nova_series import stage
 from nova_series import trees
 from nova_series import upstream
+
+_FORWARDING = """\
+Keep the former import paths of the series working
+
+Each of these modules stands for the ones that replaced it."""
 
 
 def export(
@@ -61,22 +69,40 @@ def _commits(
         commits.append(repository.Commit(patch.description, hooks | added))
     if not commits:
         raise nova_series.SeriesError('The series has no patches to export.')
+    if former := forwarding.modules(checkout, base.files):
+        commits.append(repository.Commit(_FORWARDING, former))
+    if last := removal.commit(
+        base.files, patches.apply(series, base.files),
+        {name: trees.File.read(path) for name, path in ours.items()},
+    ):
+        commits.append(last)
     return commits
 
 
 def _owners(
     series: abc.Iterable[patches.Patch], names: abc.Collection[str],
 ) -> dict[str, str]:
-    """Give each file to the first patch that claims it."""
+    """Give each file to the first patch that claims it.
+
+    A claim of a folder ends in a slash. It takes only what no glob claims,
+    and yields to the claim of a folder inside it, so that a later patch can
+    add to an earlier one's package.
+    """
     owners: dict[str, str] = {}
+    folders = []
     problems = []
     for patch in series:
         for glob in patch.claims:
-            matches = fnmatch.filter(names, glob)
+            is_folder = glob.endswith('/')
+            matches = fnmatch.filter(names, f'{glob}*' if is_folder else glob)
             if not matches:
                 problems.append(f'{patch.name}: {glob} matches no file')
-            for name in matches:
-                owners.setdefault(name, patch.name)
+            if is_folder:
+                folders.append((glob.count('/'), patch.name, matches))
+            else:
+                owners = dict.fromkeys(matches, patch.name) | owners
+    for _, owner, matches in sorted(folders, key=lambda claim: -claim[0]):
+        owners = dict.fromkeys(matches, owner) | owners
     problems += [f'{name}: no patch claims it'
                  for name in names if name not in owners]
     if problems:

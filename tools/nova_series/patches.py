@@ -30,7 +30,7 @@ class Patch:
 
     @property
     def claims(self) -> list[str]:
-        """Globs for the files of ours that belong with this patch."""
+        """Globs for our files and folders that belong with this patch."""
         return ' '.join(_CLAIM.findall(self.message)).split()
 
     @property

@@ -109,21 +109,22 @@ def keep(checkout: project.Project, release: Release) -> None:
 
 
 def download(
-    checkout: project.Project, version: str, kind: str,
+    checkout: project.Project, version: str, kind: str, package: str = 'nova',
 ) -> pathlib.Path:
     """Fetch a release's ``wheel`` or ``sdist`` with pip, once."""
-    folder = checkout.build / 'downloads' / f'{version}-{kind}'
+    folder = checkout.build / 'downloads' / (
+        f'{package}-{version}-{kind}'.removeprefix('nova-'))
     only = '--only-binary' if kind == 'wheel' else '--no-binary'
     with trees.locked(folder):
         if not any(folder.iterdir()):
             result = subprocess.run(
                 [sys.executable, '-m', 'pip', 'download', '--quiet',
-                 '--no-deps', '--ignore-requires-python', only, 'nova',
-                 '--dest', folder, f'nova==={version}'],
+                 '--no-deps', '--ignore-requires-python', only, package,
+                 '--dest', folder, f'{package}==={version}'],
                 capture_output=True, text=True, check=False)
             if result.returncode:
                 raise nova_series.SeriesError(
-                    f'pip could not fetch the {kind} of nova {version}:\n'
+                    f'pip could not fetch the {kind} of {package} {version}:\n'
                     f'{result.stderr.strip()}')
         return next(folder.iterdir())
 

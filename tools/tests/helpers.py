@@ -33,8 +33,8 @@ def commit_all(folder):
     git(folder, 'commit', '--quiet', '-m', 'Start')
 
 
-def quilt_push(folder, series):
-    run('quilt', '--quiltrc', '-', 'push', '-a', '--fuzz=0', cwd=folder,
+def quilt_push(folder, series, last='-a'):
+    run('quilt', '--quiltrc', '-', 'push', '--fuzz=0', last, cwd=folder,
         env={'QUILT_PATCHES': str(series)})
 
 

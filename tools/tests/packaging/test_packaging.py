@@ -9,7 +9,10 @@ import sys
 import tempfile
 import unittest
 
+from nova_series import forwarding
 from nova_series import project
+from nova_series import stestr
+from nova_series import trees
 from nova_series import upstream
 from tests import helpers
 
@@ -41,6 +44,11 @@ class PackagingTest(unittest.TestCase):
             next(dist.glob('*.whl')), cls.folder / 'wheel')
         cls.source = upstream.unpack(
             next(dist.glob('*.tar.gz')), cls.folder / 'source')
+        cls.export = cls.folder / 'export'
+        helpers.run(sys.executable, 'tools/series', 'export', cls.export,
+                    cwd=CHECKOUT.root)
+        # The wheel keeps the code that the last patch removes.
+        *cls.additions, cls.removal = sorted(cls.export.glob('*.patch'))
 
     def new_folder(self):
         return pathlib.Path(tempfile.mkdtemp(dir=self.folder))
@@ -48,12 +56,6 @@ class PackagingTest(unittest.TestCase):
     def pristine(self, kind='sdist'):
         archive = upstream.download(CHECKOUT, CHECKOUT.pin.version, kind)
         return upstream.unpack(archive, self.new_folder())
-
-    def export(self):
-        output = self.new_folder()
-        helpers.run(sys.executable, 'tools/series', 'export', output,
-                    cwd=CHECKOUT.root)
-        return output
 
     def assert_equals_the_wheel(self, tree, folder='nova'):
         ours = helpers.read(self.wheel, folder)
@@ -80,7 +82,7 @@ class PackagingTest(unittest.TestCase):
         helpers.commit_all(tree)
         modules = {'nova.api.openstack.compute.routes', 'nova.compute.manager',
                    'nova.conductor.manager'}
-        for patch in sorted(self.export().glob('*.patch')):
+        for patch in self.additions:
             helpers.git(tree, 'am', patch)
             changed = helpers.git(tree, 'diff', '--name-only', 'HEAD^').split()
             modules |= {
@@ -95,15 +97,39 @@ class PackagingTest(unittest.TestCase):
     @helpers.needs_quilt
     def test_quilt_gives_the_wheel_from_the_export(self):
         tree = self.pristine()
-        helpers.quilt_push(tree, self.export())
+        helpers.quilt_push(tree, self.export, self.additions[-1].name)
         self.assert_equals_the_wheel(tree)
+        helpers.quilt_push(tree, self.export)
+        self.assertNotIn('def _attach_interface(',
+                         (tree / 'nova/compute/manager.py').read_text())
+
+    def test_nova_is_clean_and_works_without_the_bypassed_code(self):
+        tree = self.pristine()
+        helpers.commit_all(tree)
+        helpers.git(tree, 'am', *self.additions, self.removal)
+        changed = helpers.git(tree, 'diff', '--name-only', 'HEAD^').split()
+        self.assertIn('nova/compute/manager.py', changed)
+        helpers.run(
+            sys.executable, '-m', 'ruff', 'check', '--isolated', '--preview',
+            '--select', 'F401,F821,E301,E302,E303,E305,W391', *changed,
+            cwd=tree)
+        tests = [
+            name[:-3].replace('/', '.') for name in CHECKOUT.files('nova')
+            if name.endswith('/test_cost.py')]
+        self.assertTrue(tests)
+        # The working folder comes first on the path, so its nova is run.
+        helpers.run(sys.executable, '-m', 'testtools.run', *tests, cwd=tree,
+                    env=stestr.NOVA_ENVIRONMENT)
 
     @helpers.needs_quilt
     def test_quilt_gives_the_wheel_from_the_hooks_and_our_modules(self):
         tree = self.pristine()
+        base = upstream.from_path(tree)
         helpers.quilt_push(tree, self.source / 'patches')
         shutil.copytree(self.source / 'nova', tree / 'nova',
                         dirs_exist_ok=True)
+        for name, file in forwarding.modules(CHECKOUT, base.files).items():
+            trees.write(tree / name, file)
         self.assert_equals_the_wheel(tree)
 
     def test_an_unpinned_install_from_git_runs_the_demo(self):

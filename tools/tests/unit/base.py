@@ -31,6 +31,8 @@ HOOK = (f'Subject: Hook\n\n--- a/{API}\n+++ b/{API}\n'
 
 
 class CheckoutTest(testtools.TestCase):
+    MORE_UPSTREAM = {}
+
     def setUp(self):
         super().setUp()
         self.useFixture(fixtures.EnvironmentVariable('SERIES_TREE'))
@@ -55,7 +57,7 @@ class CheckoutTest(testtools.TestCase):
     def release(self, version, changes=None):
         path = self.folder / f'nova-{version}'
         helpers.write(path, {
-            **UPSTREAM, **(changes or {}),
+            **UPSTREAM, **self.MORE_UPSTREAM, **(changes or {}),
             'PKG-INFO': f'Name: nova\nVersion: {version}\n'})
         return path
 

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Exporting an ordinary series."""
 
+import re
+
 from tests import helpers
 from tests.unit import base
 
@@ -53,6 +55,19 @@ class ExportTest(base.CheckoutTest):
         (self.root / NOTE).unlink()
         self.assert_refused('0002-second.patch: releasenotes/* matches no',
                             'export', self.output)
+
+    def test_a_folder_yields_to_a_glob_and_to_a_folder_inside_it(self):
+        helpers.write(self.root, dict.fromkeys(
+            ['nova/second/a.py', 'nova/second/b.py', 'nova/second/c/d.py',
+             'nova/second/e/f.py'], 'A = 1\n'))
+        self.series('amend', '1', '-m', 'A\n\nFiles: nova/f* nova/second/')
+        self.series('amend', '2', '-m',
+                    'B\n\nFiles: nova/second/b.py nova/second/c/ release*/')
+        self.series('export', self.output)
+        self.assertEqual(
+            [['a.py', 'e/f.py'], ['b.py', 'c/d.py']],
+            [re.findall(r'\+ b/nova/second/(.*)', patch.read_text())
+             for patch in sorted(self.output.glob('*.patch'))])
 
     def test_an_earlier_export_is_replaced_whole(self):
         self.series('export', self.output)
