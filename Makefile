@@ -8,6 +8,8 @@ UV := tools/uv $(PYTHON)
 UPGRADE := --upgrade
 BASE = $(shell sed -n 's/^base-version = "\(.*\)"/\1/p' pyproject.toml)
 
+NO_SERVERS = $(if $(findstring --database-url,$(value ARGS)),--no-servers)
+
 PLUGIN := $(wildcard neutron-plugin/pyproject.toml neutron-plugin/setup.cfg)
 REQUIREMENTS := requirements.txt lab-requirements.txt test-requirements.txt
 INPUTS := pyproject.toml setup.cfg constraints.txt $(REQUIREMENTS) $(PLUGIN) \
@@ -17,7 +19,8 @@ INPUTS := pyproject.toml setup.cfg constraints.txt $(REQUIREMENTS) $(PLUGIN) \
 CREATED := $(VENV)/.created-$(firstword $(shell pwd -P | cksum))
 INSTALLED := $(VENV)/.installed
 
-.PHONY: help env demo test test-slow lint manifest tox wheel constraints clean
+.PHONY: help env demo demo-real test test-slow lint manifest tox wheel \
+	constraints clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -27,6 +30,10 @@ env: $(INSTALLED) ## Make .venv, or bring it up to date
 
 demo: env ## Start a local cloud and attach guaranteed ports
 	PATH="$(CURDIR)/$(BIN):$$PATH" qos-lab demo $(value ARGS)
+
+demo-real: env ## The same on libvirt, QEMU and OVN; needs root and Debian 12
+	$(BIN)/qos-lab install-real $(NO_SERVERS)
+	PATH="$(CURDIR)/$(BIN):$$PATH" qos-lab demo --real $(value ARGS)
 
 test: env ## Run our quick tests, or those that ARGS chooses
 	$(BIN)/python tools/run-tests $(or $(value ARGS),--part quick)

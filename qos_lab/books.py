@@ -2,7 +2,8 @@
 """Check that the books balance, from outside and with none of Nova's code.
 
 What a server should hold comes from its ports in Neutron; what it holds
-comes from Placement; what it has plugged in comes from the hypervisor.
+comes from Placement; what it has plugged in comes from the hypervisor
+and, on the real lab, from the switch.
 """
 
 import collections
@@ -14,6 +15,7 @@ from qos_lab import guests
 from qos_lab import links
 from qos_lab import rest
 from qos_lab import topology
+from qos_lab.real import wiring
 
 # A migration holds the source host's share until it is over.
 _MIGRATION_OVER = {
@@ -35,11 +37,15 @@ class Snapshot:
     ports: list[rest.Json]
     links: list[links.Link]
     migrations: frozenset[str]
+    # A lab has either simulated guests or real hosts.
     guests: dict[str, list[guests.Guest]]
+    real_hosts: abc.Sequence[wiring.Host] = ()
 
     @classmethod
     def take(cls, admin: rest.User, home: folder.Folder) -> 'Snapshot':
         migrations = admin.nova.get_all('/os-migrations', 'migrations')
+        simulated = () if home.load().real else topology.HOSTS
+        real = [host for host in topology.HOSTS if host not in simulated]
         return cls(
             admin.nova.get_all('/servers/detail', 'servers', all_tenants=1),
             admin.neutron.get_all('/ports', 'ports'),
@@ -49,7 +55,8 @@ class Snapshot:
                 for migration in migrations
                 if migration['status'] not in _MIGRATION_OVER
             ),
-            {h: guests.Store(home.guests(h)).all() for h in topology.HOSTS},
+            {h: guests.Store(home.guests(h)).all() for h in simulated},
+            [wiring.Host.read(home, host) for host in real],
         )
 
     def ports_of(self, server: rest.Json) -> list[rest.Json]:
@@ -62,7 +69,16 @@ def problems(snapshot: Snapshot) -> list[str]:
     for server in snapshot.servers:
         found += _amount_problems(snapshot, server)
         if _host(server):
+            found += _address_problems(snapshot, server)
+        if _host(server) in snapshot.guests:
             found += _guest_problems(snapshot, server)
+    if snapshot.real_hosts:
+        found += wiring.problems(
+            snapshot.real_hosts,
+            snapshot.servers,
+            snapshot.ports,
+            snapshot.links,
+        )
     return found
 
 
@@ -170,7 +186,7 @@ def _flavor_amounts(server: rest.Json) -> dict[str, int]:
     return amounts
 
 
-def _guest_problems(
+def _address_problems(
     snapshot: Snapshot, server: rest.Json
 ) -> abc.Iterator[str]:
     name = f'server {server["id"]}'
@@ -186,6 +202,13 @@ def _guest_problems(
             f'{name} shows the MAC addresses {sorted(shown)}, but its ports '
             f'have {sorted(addressed)}'
         )
+
+
+def _guest_problems(
+    snapshot: Snapshot, server: rest.Json
+) -> abc.Iterator[str]:
+    name = f'server {server["id"]}'
+    ports = snapshot.ports_of(server)
     on_host = snapshot.guests[server['OS-EXT-SRV-ATTR:host']]
     plugged = {
         interface.port_id: interface.pci_slot

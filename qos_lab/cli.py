@@ -17,7 +17,9 @@ from qos_lab import lab
 from qos_lab import options
 from qos_lab import topology
 from qos_lab.bench import command as bench
-from qos_lab.demo import tour
+from qos_lab.demo import command as demo
+from qos_lab.real import install
+from qos_lab.real import namespaces
 from qos_lab.soak import command as soak
 
 _NOT_RUNNING = 3
@@ -52,6 +54,7 @@ def _options(args: argparse.Namespace) -> options.Options:
         compute_pythons=dict(
             text.partition('=')[::2] for text in args.compute_pythons
         ),
+        real=args.real,
     )
 
 
@@ -105,12 +108,25 @@ def _status(args: argparse.Namespace) -> int:
 
 
 def _demo(args: argparse.Namespace) -> int:
-    tour.run(_options(args), args.dir)
+    demo.run(_options(args), args.dir)
     return 0
 
 
 def _soak(args: argparse.Namespace) -> int:
     return soak.main(args, _options(args))
+
+
+def _install_real(args: argparse.Namespace) -> int:
+    install.install(_say, servers=not args.no_servers)
+    return 0
+
+
+def _exec(args: argparse.Namespace) -> int:
+    cloud = _lab(args)
+    if not cloud.state.real:
+        raise errors.LabError('only a lab started with --real has such hosts')
+    command = namespaces.inside(cloud.folder, args.host, *args.command)
+    os.execv(command[0], command)
 
 
 def _add_shared_options(parser: argparse.ArgumentParser) -> None:
@@ -128,6 +144,14 @@ def _add_shared_options(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar='nova:SECTION.KEY=VALUE',
         help='set an option of Nova, or of another service; may be repeated',
+    )
+
+
+def _add_real_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        '--real',
+        action='store_true',
+        help='run real guests, on libvirt, QEMU and OVN; this needs root',
     )
 
 
@@ -173,7 +197,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog='qos-lab',
         description='A local OpenStack cloud with guaranteed links. The '
-        'services are real; the hypervisor and the L2 agents are simulated.',
+        'services are real. Without --real, the hypervisor and the L2 '
+        'agents are simulated.',
     )
     commands = parser.add_subparsers(required=True, metavar='COMMAND')
 
@@ -190,21 +215,20 @@ def _parser() -> argparse.ArgumentParser:
         )
         return command
 
-    _add_start_options(add('up', _up, 'start the lab, keeping its data'))
+    started = add('up', _up, 'start the lab, keeping its data')
+    _add_start_options(started)
+    _add_real_option(started)
     add('down', _down, 'stop the lab').add_argument(
         '--purge',
         action='store_true',
         help="also remove the lab's databases, queues and guests",
     )
     add('status', _status, 'show which services are running')
-    _add_start_options(
-        add(
-            'demo',
-            _demo,
-            'take a tour, on a cloud of its own',
-            'a temporary one',
-        )
+    toured = add(
+        'demo', _demo, 'take a tour, on a cloud of its own', 'a temporary one'
     )
+    _add_start_options(toured)
+    _add_real_option(toured)
     timed = add(
         'bench',
         bench.main,
@@ -221,6 +245,23 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_start_options(soaked)
     soak.add_options(soaked)
+    # The soak needs SR-IOV, which the real hosts lack.
+    soaked.set_defaults(real=False)
+    summary = 'install what --real needs, on Debian 12'
+    installer = commands.add_parser(
+        'install-real', help=summary, description=summary
+    )
+    installer.set_defaults(run=_install_real)
+    installer.add_argument(
+        '--no-servers',
+        action='store_true',
+        help='leave out MariaDB and RabbitMQ, as the lab will be given URLs',
+    )
+    on_host = add('exec', _exec, 'run a command on a host of a real lab')
+    on_host.add_argument('host', choices=topology.HOSTS)
+    on_host.add_argument(
+        'command', nargs='+', help='put -- before one that has options'
+    )
     return parser
 
 

@@ -33,6 +33,10 @@ from qos_lab import links
 from qos_lab import processes
 from qos_lab import rest
 from qos_lab import topology
+from qos_lab.real import console
+from qos_lab.real import domains
+from qos_lab.real import namespaces
+from qos_lab.real import wiring
 
 T = ty.TypeVar('T')
 
@@ -254,6 +258,8 @@ class Cloud:
     @contextlib.contextmanager
     def faults(self, **switches: ty.Any) -> abc.Iterator[None]:
         """Switch on fields of ``faults.Faults`` for a ``with`` block."""
+        if self.lab.state.real:
+            raise errors.LabError('a real lab has no simulated part to fail')
         before = faults.read(self.lab.folder)
         faults.write(self.lab.folder, dataclasses.replace(before, **switches))
         try:
@@ -282,8 +288,22 @@ class Cloud:
     def guest(self, server: str) -> guests.Guest | None:
         """Read the guest on the host where Nova says that the server is."""
         host = self.server(server)['OS-EXT-SRV-ATTR:host']
-        store = guests.Store(self.lab.folder.guests(host)) if host else None
-        return store.get(server) if store else None
+        if not host:
+            return None
+        if not self.lab.state.real:
+            return guests.Store(self.lab.folder.guests(host)).get(server)
+        domain = domains.read(self.lab.folder, host, server)
+        ports = self.admin.neutron.get_all('/ports', 'ports')
+        return wiring.as_guest(domain, ports) if domain else None
+
+    def on_host(self, host: str, *command: str) -> str:
+        """Run a command on a host of the real lab, and give its output."""
+        return namespaces.run(self.lab.folder, host, *command)
+
+    def in_guest(self, server: str, command: str) -> str:
+        """Run a shell command in a real guest, once it has booted."""
+        host = self.server(server)['OS-EXT-SRV-ATTR:host']
+        return console.run(self.lab.folder, host, server, command)
 
     def read_links(self) -> list[links.Link]:
         return links.read(self.admin.placement)

@@ -7,6 +7,9 @@ import sys
 from qos_lab import folder
 from qos_lab import processes
 from qos_lab import topology
+from qos_lab.real import layout
+from qos_lab.real import namespaces
+from qos_lab.real import parts
 
 WATCHDOG = 'watchdog'
 AGENTS = 'neutron-agents'
@@ -23,10 +26,27 @@ WORKERS = (
 
 
 def names(state: folder.State) -> list[str]:
+    if state.real:
+        workers = (name for name in WORKERS if name != AGENTS)
+        return [*layout.PROCESSES, *topology.SERVICES, *workers]
     return [*topology.SERVICES, *(WORKERS if state.distributed else ())]
 
 
 def command(home: folder.Folder, state: folder.State, name: str) -> list[str]:
+    if name in layout.PROCESSES:
+        return namespaces.isolated(home, name)
+    line = _service_command(home, state, name)
+    if state.real and name in COMPUTES:
+        return namespaces.inside(home, COMPUTES[name], *line)
+    if state.real and name.startswith('neutron'):
+        # OVN's driver runs ovsdb-client.
+        return parts.Unpacked.of_lab(home).on_path(*line)
+    return line
+
+
+def _service_command(
+    home: folder.Folder, state: folder.State, name: str
+) -> list[str]:
     service = name.partition('-')[0]
     python = sys.executable
     if service == 'nova':

@@ -6,6 +6,7 @@ No message from here shows a URL, because a URL may hold a password.
 
 from collections import abc
 import contextlib
+import os
 import urllib.parse
 
 import amqp
@@ -14,6 +15,7 @@ import sqlalchemy
 from qos_lab import errors
 from qos_lab import folder
 
+AMQP_PORT = 5672
 DATABASES = (
     'keystone',
     'placement',
@@ -25,7 +27,16 @@ DATABASES = (
 )
 
 _CONNECT_TIMEOUT = 10
-_AMQP_PORT = 5672
+_DATABASE_SOCKET = '/run/mysqld/mysqld.sock'
+
+
+def local_urls() -> tuple[str, str]:
+    """Give the URLs of the machine's own MariaDB and RabbitMQ."""
+    database = 'mysql+pymysql://root@127.0.0.1/'
+    # Debian's MariaDB lets root in without a password only on its socket.
+    if os.path.exists(_DATABASE_SOCKET):
+        database += f'?unix_socket={_DATABASE_SOCKET}'
+    return database, f'rabbit://guest:guest@127.0.0.1:{AMQP_PORT}/'
 
 
 def check(state: folder.State) -> None:
@@ -97,7 +108,7 @@ def _broker(state: folder.State) -> abc.Iterator[amqp.Channel]:
     url = str(state.transport_url)
     parts = urllib.parse.urlsplit(url)
     connection = amqp.Connection(
-        f'{parts.hostname}:{parts.port or _AMQP_PORT}',
+        f'{parts.hostname}:{parts.port or AMQP_PORT}',
         userid=urllib.parse.unquote(parts.username or 'guest'),
         password=urllib.parse.unquote(parts.password or 'guest'),
         virtual_host=urllib.parse.unquote(parts.path[1:]) or '/',

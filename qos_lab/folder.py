@@ -41,6 +41,10 @@ class State:
     def distributed(self) -> bool:
         return self.database_url is not None
 
+    @property
+    def real(self) -> bool:
+        return self.options.real
+
     def private_name(self, name: str) -> str:
         """Name a database or a queue so that no other lab has it."""
         return f'qoslab_{uuid.UUID(self.lab_id).hex[:12]}_{name}'

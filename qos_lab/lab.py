@@ -22,6 +22,7 @@ from qos_lab import processes
 from qos_lab import service_config
 from qos_lab import startup
 from qos_lab import topology
+from qos_lab.real import parts
 
 
 def _quiet(text: str) -> None:
@@ -52,6 +53,8 @@ class Lab:
     def up(self, asked: options.Options | None = None) -> None:
         """Start whatever is not running, and return once it is ready."""
         asked = _checked(asked or options.Options())
+        if asked.real or (self.folder.is_lab() and _is_real(self.state)):
+            parts.check(self.folder, asked)
         self.folder.claim()
         with self._exclusive():
             stored = self.state if self.folder.is_lab() else None
@@ -60,7 +63,8 @@ class Lab:
             dead = [name for name, pid in pids.items() if not pid]
             settled = milestones.reached(self.folder, milestones.READY)
             if settled and not dead:
-                self._already_up(state == stored or asked == options.Options())
+                plain = options.Options(real=asked.real)
+                self._already_up(state == stored or asked == plain)
             elif settled and state == stored and any(pids.values()):
                 self._start(state, dead)
             else:
@@ -118,6 +122,8 @@ class Lab:
         if state.distributed and not state.initialised:
             external.create(state)
         self.folder.make_layout()
+        if state.real:
+            parts.Unpacked.in_cache().lend_to(self.folder)
         milestones.clear(self.folder)
         self.folder.faults_file.unlink(missing_ok=True)
         service_config.write_all(self.folder, state)
@@ -159,10 +165,15 @@ def _checked(asked: options.Options) -> options.Options:
     )
 
 
+def _is_real(state: folder.State) -> bool:
+    """Tell whether the lab has data that only the real parts can use."""
+    return state.initialised and state.real
+
+
 def _next_state(
     stored: folder.State | None, asked: options.Options
 ) -> folder.State:
-    """Remember the port and the URLs. Other options last for one start."""
+    """Remember the port, the URLs and ``real``, and no other option."""
     old = stored or folder.State.new(
         asked.base_port or preflight.free_base_port(), asked
     )
@@ -170,6 +181,16 @@ def _next_state(
         raise errors.LabError(
             'this lab keeps its data in SQLite; choose another --dir, or '
             'start anew with "qos-lab down --purge"'
+        )
+    if old.initialised and asked.real and not old.real:
+        raise errors.LabError(
+            'this lab has simulated hosts; choose another --dir, or start '
+            'anew with "qos-lab down --purge"'
+        )
+    if asked.real and not (old.initialised or asked.database_url):
+        database_url, transport_url = external.local_urls()
+        asked = dataclasses.replace(
+            asked, database_url=database_url, transport_url=transport_url
         )
     # URLs that never gave a working lab are not worth remembering.
     urls = old if old.initialised and not asked.database_url else asked
@@ -179,7 +200,11 @@ def _next_state(
         database_url=urls.database_url,
         transport_url=urls.transport_url,
         options=dataclasses.replace(
-            asked, base_port=None, database_url=None, transport_url=None
+            asked,
+            base_port=None,
+            database_url=None,
+            transport_url=None,
+            real=asked.real or _is_real(old),
         ),
     )
     if asked.compute_pythons and not state.distributed:

@@ -59,6 +59,7 @@ class Options:
     database_url: str | None = dataclasses.field(default=None, repr=False)
     transport_url: str | None = dataclasses.field(default=None, repr=False)
     compute_pythons: dict[str, str] = dataclasses.field(default_factory=dict)
+    real: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, 'settings', tuple(self.settings))

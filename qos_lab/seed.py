@@ -76,23 +76,52 @@ def flavors(admin: rest.User) -> None:
         admin.nova.post('/flavors', {'flavor': flavor})
 
 
-def image(admin: rest.User, image_id: str) -> None:
-    admin.glance.post(
-        '/images',
-        {
-            'id': image_id,
-            'name': topology.IMAGE,
-            'disk_format': 'raw',
-            'container_format': 'bare',
-            'visibility': 'public',
-        },
-    )
+def image(
+    admin: rest.User,
+    image_id: str,
+    disk: bytes = bytes(1024),
+    **properties: str,
+) -> None:
+    fields = {
+        'id': image_id,
+        'name': topology.IMAGE,
+        'disk_format': 'raw',
+        'container_format': 'bare',
+    }
+    upload(admin, {**fields, **properties}, disk)
+
+
+def upload(admin: rest.User, fields: rest.Json, data: bytes) -> str:
+    """Make a public image, and return its id."""
+    made = admin.glance.post('/images', {'visibility': 'public', **fields})
     admin.glance.call(
         'PUT',
-        f'/images/{image_id}/file',
-        data=bytes(1024),
+        f'/images/{made["id"]}/file',
+        data=data,
         headers={'Content-Type': 'application/octet-stream'},
     )
+    return str(made['id'])
+
+
+def default_security_rules(admin: rest.User) -> None:
+    """Add the rules that Neutron's migrations, which the lab skips, would.
+
+    Without them OVN drops all that a guest sends, even its DHCP requests.
+    """
+    for ethertype in ('IPv4', 'IPv6'):
+        for rule in (
+            {'direction': 'egress', 'used_in_non_default_sg': True},
+            {
+                'direction': 'ingress',
+                'remote_group_id': 'PARENT',
+                'used_in_non_default_sg': False,
+            },
+        ):
+            rule.update(ethertype=ethertype, used_in_default_sg=True)
+            admin.neutron.post(
+                '/default-security-group-rules',
+                {'default_security_group_rule': rule},
+            )
 
 
 def public_network(service: rest.User) -> None:

@@ -14,6 +14,8 @@ from qos_lab import folder
 from qos_lab import ini
 from qos_lab import preflight
 from qos_lab import topology
+from qos_lab.real import config as real_config
+from qos_lab.real import relay
 
 NEUTRON_PLUGIN = 'port_resources'
 _RELAY_SCHEME = 'qoslab'
@@ -101,6 +103,10 @@ def _write_computes(
             'DEFAULT': {'host': host, 'state_path': own},
             'oslo_concurrency': {'lock_path': own / 'locks'},
         }
+        if state.real:
+            broker = _literal(relay.transport_url_in_host(state))
+            local['DEFAULT']['transport_url'] = broker
+            local = ini.merge(local, real_config.compute(state, host))
         files.write(
             home.config_file(name), ini.render(ini.merge(shared, local))
         )
@@ -178,11 +184,13 @@ class _Writer:
         }
 
     def neutron(self) -> ini.Sections:
-        plugins = ['router', 'qos', 'placement', 'segments']
+        real = self._state.real
+        router = real_config.ROUTER_PLUGIN if real else 'router'
+        plugins = [router, 'qos', 'placement', 'segments']
         if neutron_plugin_loaded(self._state):
             plugins.append(NEUTRON_PLUGIN)
         vlans = (f'{net}:{_VLAN_RANGE}' for net in topology.PHYSNETS)
-        return {
+        sections: ini.Sections = {
             'DEFAULT': {
                 'host': 'controller',
                 'state_path': self._home.data,
@@ -210,6 +218,7 @@ class _Writer:
             'ml2_type_vlan': {'network_vlan_ranges': ','.join(vlans)},
             'ml2_type_vxlan': {'vni_ranges': '1:1000'},
         }
+        return ini.merge(sections, real_config.neutron() if real else {})
 
     def nova(self) -> ini.Sections:
         sections: ini.Sections = {
@@ -235,6 +244,8 @@ class _Writer:
             sections['conductor'] = sections['scheduler'] = {'workers': 1}
         if self._state.options.shared_storage:
             sections['port_resources'] = {'use_shared_disk_provider': True}
+        if self._state.real:
+            return ini.merge(sections, real_config.nova())
         return sections
 
     def _messaging(self, service: str) -> ini.Section:

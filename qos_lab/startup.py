@@ -17,6 +17,10 @@ from qos_lab import processes
 from qos_lab import rest
 from qos_lab import seed
 from qos_lab import topology
+from qos_lab.real import bandwidth
+from qos_lab.real import cables
+from qos_lab.real import guest_image
+from qos_lab.real import layout
 
 Progress = abc.Callable[[str], None]
 
@@ -50,6 +54,8 @@ class Startup:
             if tied and not self._processes.pid(commands.WATCHDOG):
                 watchdog = commands.watchdog(self._home)
                 self._processes.start(commands.WATCHDOG, watchdog)
+            if self._state.real:
+                self._start_real_parts()
             self._launch(topology.SERVICES)
             with contextlib.closing(rest.User(self._state, 'admin')) as admin:
                 self._prepare_identity(admin)
@@ -77,9 +83,16 @@ class Startup:
             if name == (commands.AGENTS if distributed else 'neutron'):
                 milestones.clear(self._home, milestones.AGENTS)
             command = commands.command(self._home, self._state, name)
-            self._processes.start(name, command, hooked=distributed)
+            hooked = distributed and name not in layout.PROCESSES
+            self._processes.start(name, command, hooked)
             self._pending.remove(name)
         return names
+
+    def _start_real_parts(self) -> None:
+        for name in self._launch(layout.PROCESSES):
+            booted = functools.partial(milestones.reached, self._home, name)
+            self._wait_for(name, booted)
+        cables.plug_in(self._home)
 
     def _prepare_identity(self, admin: rest.User) -> None:
         self._wait_for_service('keystone')
@@ -93,9 +106,13 @@ class Startup:
 
     def _prepare_cloud(self, admin: rest.User) -> None:
         self._wait_for_service('glance')
-        if self._first:
+        if self._first and self._state.real:
+            guest_image.upload(admin, self._home, self._image)
+        elif self._first:
             seed.image(admin, self._image)
         self._wait_for_service('neutron')
+        if self._first and self._state.real:
+            seed.default_security_rules(admin)
         if self._first:
             with contextlib.closing(rest.User(self._state, 'service')) as user:
                 seed.public_network(user)
@@ -125,7 +142,11 @@ class Startup:
             )
 
     def _finish(self, admin: rest.User) -> None:
-        self._wait_for('neutron', lambda: self._links_reported(admin))
+        if self._state.real:
+            announcer = bandwidth.Announcer(self._home, admin.placement)
+            self._wait_for('neutron', announcer.links_reported, interval=1)
+        else:
+            self._wait_for('neutron', lambda: self._links_reported(admin))
         self._say(f'{" and ".join(topology.HOSTS)} have their links')
         public = admin.neutron.get('/networks', name=seed.PUBLIC_NETWORK)
         public_id = next((n['id'] for n in public['networks']), '')

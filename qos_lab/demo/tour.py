@@ -1,64 +1,42 @@
 # SPDX-License-Identifier: Apache-2.0
 """The steps of the demo."""
 
-import dataclasses
-import os
-import sys
+from collections import abc
 
-from qos_lab import cloud
-from qos_lab import lab
 from qos_lab import links
-from qos_lab import options
 from qos_lab import service_config
 from qos_lab import topology
-from qos_lab.demo import screen
 from qos_lab.demo import stage
 
-_BRIDGE_KBPS = 30_000
-_BRIDGE_KPPS = 200
+BRIDGE_KBPS = 30_000
 _DIRECT_KBPS = 6_000
 _NETWORK_KBPS = 10_000
 _RAISED_KBPS = 20_000
-_TOO_MANY_KBPS = 500_000
+TOO_MANY_KBPS = 500_000
 _LEAKED_KBPS = 15_000
 _BOOT = f'server create --flavor c1 --image {topology.IMAGE}'
 
-_SETTINGS = (
-    # Or the periodic audit might mend the leak before the operator sees it.
-    'nova:port_resources.audit_mode=report',
-    # Nobody changes a policy while the demo repairs.
-    'nova:port_resources.audit_settle_time=2',
-)
+Step = tuple[str, abc.Callable[[], None]]
 
 
-def run(
-    asked: options.Options, directory: str | os.PathLike[str] | None
-) -> None:
-    shown = screen.Screen(sys.stdout)
-    shown.say(
-        'Starting a cloud on this machine. Keystone, Placement, Glance, '
-        'Neutron and Nova are real; the hypervisor and the L2 agents are '
-        'simulated.'
-    )
-    asked = dataclasses.replace(asked, settings=(*_SETTINGS, *asked.settings))
-    with (
-        lab.temporary(asked, shown.say, directory) as running,
-        cloud.Cloud(running) as apis,
-    ):
-        Tour(stage.Stage(apis, shown)).run()
-    shown.heading('Done')
-    shown.say(
-        'Every step ended as it should, and the cloud is stopped. '
-        '"qos-lab up" starts one to keep.'
-    )
-
-
-def _policy(kbps: int) -> str:
+def policy_name(kbps: int) -> str:
     return f'{kbps // 1000}-mbps'
 
 
 class Tour:
     """Each step keeps ``_kbps`` at what the cloud should hold in all."""
+
+    INTRODUCTION = (
+        'Starting a cloud on this machine. Keystone, Placement, Glance, '
+        'Neutron and Nova are real; the hypervisor and the L2 agents are '
+        'simulated.'
+    )
+    _BRIDGE_KPPS = 200
+    _NETWORKS = {
+        'bridged': topology.BRIDGE_PHYSNET,
+        'sriov': topology.SRIOV_PHYSNET,
+    }
+    _PORTS_TO_DETACH = {'web': BRIDGE_KBPS, 'fast1': _DIRECT_KBPS}
 
     def __init__(self, on: stage.Stage) -> None:
         self._stage = on
@@ -71,9 +49,7 @@ class Tour:
         self._prepare()
         steps = (
             ('Boot a server', self._boot),
-            ('Attach a port on the bridge', self._attach_bridge_port),
-            ('Attach two SR-IOV ports', self._attach_direct_ports),
-            ('Be refused', self._be_refused),
+            *self._attach_steps(),
             ('Use a guaranteed network', self._use_network),
             ('Change a policy', self._change_policy),
             ('Find a leak and repair it', self._repair_leak),
@@ -85,29 +61,37 @@ class Tour:
             step()
             self._stage.balance(self._kbps)
 
+    def _attach_steps(self) -> list[Step]:
+        return [
+            ('Attach a port on the bridge', self._attach_bridge_port),
+            ('Attach two SR-IOV ports', self._attach_direct_ports),
+            ('Be refused', self._be_refused),
+        ]
+
     def _prepare(self) -> None:
         self._stage.screen.heading('What the operator has set up')
         policies = {
             kbps: self._cloud.create_policy(
                 kbps,
-                kpps=_BRIDGE_KPPS if kbps == _BRIDGE_KBPS else 0,
-                name=_policy(kbps),
+                kpps=self._BRIDGE_KPPS if kbps == BRIDGE_KBPS else 0,
+                name=policy_name(kbps),
             )
             for kbps in (
                 _DIRECT_KBPS,
                 _NETWORK_KBPS,
                 _RAISED_KBPS,
-                _BRIDGE_KBPS,
-                _TOO_MANY_KBPS,
+                BRIDGE_KBPS,
+                TOO_MANY_KBPS,
             )
         }
-        self._cloud.create_network(name='bridged')
-        self._cloud.create_network(topology.SRIOV_PHYSNET, name='sriov')
+        for name, physnet in self._NETWORKS.items():
+            self._cloud.create_network(physnet, name=name)
         self._cloud.create_network(policy=policies[_NETWORK_KBPS], name='gold')
+        plain = ', '.join(f'"{name}"' for name in self._NETWORKS)
         self._say(
-            f'The networks "bridged", "sriov" and "gold", and policies that '
+            f'The networks {plain} and "gold", and policies that '
             f'guarantee outgoing bandwidth: '
-            f'{", ".join(map(_policy, policies))}. You are a plain member '
+            f'{", ".join(map(policy_name, policies))}. You are a plain member '
             f'of a project. The bars are read from Placement.'
         )
 
@@ -116,21 +100,22 @@ class Tour:
         self._cloud.wait_for_server(self._stage.server_id('vm1'))
 
     def _attach_bridge_port(self) -> None:
+        rate = f' and {self._BRIDGE_KPPS} kpps' if self._BRIDGE_KPPS else ''
         self._say(
-            f'The policy guarantees {_BRIDGE_KBPS:,} kbps and '
-            f'{_BRIDGE_KPPS} kpps. Nova books both before it plugs the port.'
+            f'The policy guarantees {BRIDGE_KBPS:,} kbps{rate}. Nova books '
+            f'that before it plugs the port.'
         )
         self._openstack(
             f'port create --network bridged '
-            f'--qos-policy {_policy(_BRIDGE_KBPS)} web'
+            f'--qos-policy {policy_name(BRIDGE_KBPS)} web'
         )
         self._openstack('server add port vm1 web')
-        self._kbps += _BRIDGE_KBPS
+        self._kbps += BRIDGE_KBPS
 
     def _create_direct_port(self, name: str) -> None:
         self._openstack(
             f'port create --network sriov --vnic-type direct '
-            f'--qos-policy {_policy(_DIRECT_KBPS)} {name}'
+            f'--qos-policy {policy_name(_DIRECT_KBPS)} {name}'
         )
 
     def _attach_direct_ports(self) -> None:
@@ -180,11 +165,11 @@ class Tour:
             'that does not fit is refused, and neither port changes.'
         )
         self._openstack(
-            f'network set --qos-policy {_policy(_RAISED_KBPS)} gold'
+            f'network set --qos-policy {policy_name(_RAISED_KBPS)} gold'
         )
         self._kbps += 2 * (_RAISED_KBPS - _NETWORK_KBPS)
         self._openstack(
-            f'network set --qos-policy {_policy(_TOO_MANY_KBPS)} gold',
+            f'network set --qos-policy {policy_name(TOO_MANY_KBPS)} gold',
             refused=409,
         )
 
@@ -214,9 +199,9 @@ class Tour:
 
     def _detach(self) -> None:
         self._say('A detach frees what that port held, and nothing else.')
-        self._openstack('server remove port vm1 web')
-        self._openstack('server remove port vm1 fast1')
-        self._kbps -= _BRIDGE_KBPS + _DIRECT_KBPS
+        for name, kbps in self._PORTS_TO_DETACH.items():
+            self._openstack(f'server remove port vm1 {name}')
+            self._kbps -= kbps
 
     def _delete(self) -> None:
         self._openstack('server delete vm1 vm2')

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A base class for tests on a real lab, which each test process shares."""
+"""A base class for tests on a running lab, which each test process shares."""
 
 import atexit
 import contextlib
@@ -43,7 +43,7 @@ class LabTestCase(testtools.TestCase):
 
     def setUp(self):
         super().setUp()
-        self.lab = _shared_lab()
+        self.lab = self.shared_lab()
         if self.lab.state.options != self.OPTIONS:
             self.restart(self.OPTIONS)
         elif not all(self.lab.status().values()):
@@ -55,6 +55,9 @@ class LabTestCase(testtools.TestCase):
             for log in self.lab.folder.log.glob('n*.log')
         }
         self.addOnException(self._show_logs)
+
+    def shared_lab(self):
+        return _shared_lab()
 
     def restart(self, asked):
         self.lab.down()

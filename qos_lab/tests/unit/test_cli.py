@@ -15,6 +15,7 @@ from qos_lab import cli
 from qos_lab import folder
 from qos_lab import options
 from qos_lab import preflight
+from qos_lab.real import parts
 
 
 class CliTest(testtools.TestCase):
@@ -113,6 +114,42 @@ class CliTest(testtools.TestCase):
             f'--database-url=mysql+pymysql://{server}',
             f'--transport-url=rabbit://{server}',
         )
+
+    def pretend(self, name, value):
+        self.useFixture(fixtures.MonkeyPatch(name, lambda: value))
+
+    def pretend_to_be(self, user_id):
+        self.pretend('platform.system', 'Linux')
+        self.pretend('platform.machine', 'x86_64')
+        self.pretend('os.geteuid', user_id)
+
+    def test_real_lab_asks_for_root_and_makes_nothing(self):
+        self.pretend_to_be(1000)
+        for command in ('up', 'demo'):
+            self.assert_error('--real needs root', command, '--real')
+        self.assertFalse(self.dir.exists())
+
+    def test_real_lab_names_all_that_is_missing(self):
+        self.pretend_to_be(0)
+        self.patch(parts, 'PACKAGES', {'here': 'sh', 'a': 'no-a', 'b': 'no-b'})
+        self.patch(parts, 'PRIVATE_FOLDERS', ())
+        cache = fixtures.EnvironmentVariable('XDG_CACHE_HOME', str(self.root))
+        self.useFixture(cache)
+        self.assert_error(
+            "lacks the Debian packages a, b; OVN and the guest's kernel",
+            *('up', '--real'),
+        )
+        self.assertFalse(self.dir.exists())
+
+    def test_real_lab_refuses_a_folder_that_its_hosts_would_hide(self):
+        self.pretend_to_be(0)
+        self.dir = pathlib.Path('/var/lib/no-such-lab')
+        self.assert_error('each host has its own /var/lib', 'up', '--real')
+
+    def test_simulated_lab_does_not_become_a_real_one(self):
+        self.make_stopped_lab()
+        self.patch(parts, 'check', lambda home, asked: None)
+        self.assert_error('has simulated hosts', 'up', '--real')
 
     def test_demo_does_not_take_over_a_lab(self):
         home = self.make_stopped_lab()

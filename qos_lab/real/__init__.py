@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The real lab: libvirt, QEMU and OVN, with each host in its namespaces."""
