@@ -33,7 +33,7 @@ def imports_pass(checkout: project.Project, base: upstream.Release) -> bool:
     # It imports from its working folder first, and so finds that tree.
     status = subprocess.call(
         [pathlib.Path(sys.executable).with_name('lint-imports'), '--no-cache',
-         '--no-logo', '--config', checkout.root / 'pyproject.toml'],
+         '--no-logo', checkout.root / 'pyproject.toml'],
         cwd=layers.stage(checkout, base))
     return not strays and status == 0
 
