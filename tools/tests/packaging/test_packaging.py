@@ -109,10 +109,11 @@ class PackagingTest(unittest.TestCase):
         helpers.git(tree, 'am', *self.additions, self.removal)
         changed = helpers.git(tree, 'diff', '--name-only', 'HEAD^').split()
         self.assertIn('nova/compute/manager.py', changed)
-        helpers.run(
-            sys.executable, '-m', 'ruff', 'check', '--isolated', '--preview',
-            '--select', 'F401,F821,E301,E302,E303,E305,W391', *changed,
-            cwd=tree)
+        ruff = (sys.executable, '-m', 'ruff', 'check', '--isolated', *changed)
+        # In preview mode, F401 is stricter than flake8 and fails on stock.
+        helpers.run(*ruff, '--select', 'F401,F821', cwd=tree)
+        helpers.run(*ruff, '--preview', '--select', 'E301,E302,E303,E305,W391',
+                    cwd=tree)
         tests = [
             name[:-3].replace('/', '.') for name in CHECKOUT.files('nova')
             if name.endswith('/test_cost.py')]
