@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import functools
 import http
+import re
 import types
 import typing as ty
 from urllib import parse
@@ -17,6 +18,7 @@ import requests
 import nova.conf
 from nova import context as nova_context
 from nova import exception
+from nova.i18n import _
 from nova.network import port_demand
 
 if ty.TYPE_CHECKING:
@@ -28,6 +30,11 @@ LOG = logging.getLogger(__name__)
 # Has same_subtree, and is older than the consumer types, which a GET can
 # report with a value that a PUT rejects.
 VERSION = '1.36'
+
+_DELETED_PROVIDER = re.compile(
+    r'resource provider \S+ (that does not exist|in inventories not found)|'
+    r'no such resource provider',
+    re.IGNORECASE)
 
 
 class NoRoom(Exception):
@@ -137,8 +144,8 @@ class Placement:
         if error.get('code') == 'placement.concurrent_update':
             raise GenerationConflict(error.get('detail'))
         # A provider that has just been deleted gives a 400.
-        if error and response.status_code in (
-            http.HTTPStatus.CONFLICT, http.HTTPStatus.BAD_REQUEST,
+        if (error and response.status_code == http.HTTPStatus.CONFLICT) or (
+            _DELETED_PROVIDER.search(str(error.get('detail')))
         ):
             raise NoRoom(error.get('detail'))
         raise _unusable(url, response)
@@ -217,4 +224,8 @@ def _unusable(
     LOG.warning(
         'Placement answered %s with %s: %.500s',
         url, response.status_code, response.text)
+    if response.status_code == http.HTTPStatus.BAD_REQUEST:
+        return exception.PortServiceUnavailable(_(
+            "The Placement service refused Nova's request as invalid. The "
+            "compute log has its reason."))
     return exception.PortServiceUnavailable(service='Placement')
