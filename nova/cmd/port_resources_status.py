@@ -3,15 +3,21 @@
 
 from collections import abc
 
+from oslo_db import exception as db_exceptions
 from oslo_upgradecheck import upgradecheck
 
 from nova.compute import series_hosts
+from nova.compute import server_findings
+import nova.conf
 from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
 from nova.network import boot_networks
+from nova.network import neutron_view
 from nova.network import port_client
 from nova import objects
+
+CONF = nova.conf.CONF
 
 MAX_NAMES_SHOWN = 20
 
@@ -55,10 +61,57 @@ def check_conductor_credentials(commands: object) -> upgradecheck.Result:
     return _result('')
 
 
+def check_neutron_view(commands: object) -> upgradecheck.Result:
+    objects.register_all()
+    context = nova_context.get_admin_context()
+    client = port_client.PortClient(context)
+    try:
+        neutron_view.require_admin(client)
+        for cell in objects.CellMappingList.get_all(context):
+            if not cell.is_cell0():
+                with nova_context.target_cell(context, cell) as in_cell:
+                    _require_servers_ports(in_cell, client)
+    except exception.PortServiceUnavailable as error:
+        if isinstance(error.__cause__, neutron_view.TooWeak):
+            return _result(_(
+                '%s Until then the audit repairs nothing.') % error.__cause__)
+        return _result(
+            _('It could not be checked: %s') % (error.__cause__ or error))
+    except db_exceptions.DBError as error:
+        return _result(_('It could not be checked: %s') % error)
+    return _result('')
+
+
+def _require_servers_ports(
+    context: nova_context.RequestContext, client: port_client.PortClient,
+) -> None:
+    """Make the audit's checks of Neutron on a sample of a cell's servers."""
+    servers = [
+        server for server in neutron_view.newest_servers(context)
+        if server.host and server.get_network_info()]
+    ports = client.find(
+        'ports', 'device_id', (server.uuid for server in servers),
+        fields=port_client.PORT_FIELDS)
+    neutron_view.require_whole_ports(client, ports)
+    if servers:
+        neutron_view.require_own_neutron(context, client, servers, ports)
+    listed = {port['id'] for port in ports}
+    lost = [
+        {vif['id'] for vif in server.get_network_info()} - listed
+        for server in servers]
+    if server_findings.implausible_loss(
+        lost, CONF.port_resources.audit_stop_threshold,
+    ):
+        neutron_view.refuse(_(
+            'it lacks %d ports that the newest servers have. Check that the '
+            '[neutron] user has the admin role.') % sum(map(len, lost)))
+
+
 CHECKS = (
     (_('Port resources: compute services'), check_computes),
     (_('Port resources: conductor Neutron credentials'),
      check_conductor_credentials),
+    (_('Port resources: view of Neutron'), check_neutron_view),
 )
 
 

@@ -2,6 +2,8 @@
 """The periodic audit of a compute host's servers."""
 
 from collections import abc
+import concurrent.futures
+import contextlib
 import dataclasses
 import datetime
 import functools
@@ -18,14 +20,22 @@ from nova.compute import server_findings
 from nova.compute import server_state
 from nova.compute import server_survey
 from nova.compute import sweep
+from nova.compute import undo
 import nova.conf
 from nova import context as nova_context
 from nova import exception
+from nova.network import neutron_view
 from nova.network import port_client
 from nova.scheduler.client import placement_api
+from nova import thread_pool_factory
 
 CONF = nova.conf.CONF
 LOG = logging.getLogger(__name__)
+
+# How long the periodic task waits for a pass, and a pass for one server. Both
+# go on in the background after that.
+PASS_SECONDS = 2
+SERVER_SECONDS = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,10 +50,23 @@ class AllocationAudit:
     def __init__(self, host: local_server.Host) -> None:
         self._host = host
         self._sightings: dict[str, _Sighting] = {}
+        # For each server, when each port or device was first seen at stake.
+        self._at_stake: dict[str, dict[str, datetime.datetime]] = {}
+        self._pass: concurrent.futures.Future[None] | None = None
         self._deleted_servers = deleted_servers.DeletedServers(host)
 
+    def start(self, context: nova_context.RequestContext) -> None:
+        """Make a pass in a thread of its own, unless one is still running.
+
+        A pass can wait minutes for Neutron or for a guest. The caller, which
+        starts the service or runs its periodic tasks, waits only long enough
+        to keep an ordinary pass from overlapping its next task.
+        """
+        if self._pass is None or self._pass.done():
+            self._pass = _run_in_thread(PASS_SECONDS, self.run, context)
+
     def run(self, context: nova_context.RequestContext) -> None:
-        """Make one pass. It never raises: start-up must not hang on it."""
+        """Make one pass. It logs its failures, and never raises."""
         if CONF.port_resources.audit_mode == 'off':
             return
         try:
@@ -58,7 +81,10 @@ class AllocationAudit:
     def repair_server(
         self, context: nova_context.RequestContext, server_id: str,
     ) -> None:
-        """Repair a server's guest and devices now, unless it is busy."""
+        """Repair a server's guest and devices now, unless it is busy.
+
+        The caller has seen the same drift twice.
+        """
         survey = self._survey(context)
         try:
             with local_server.locked(
@@ -81,16 +107,27 @@ class AllocationAudit:
 
     def _run(self, context: nova_context.RequestContext) -> None:
         survey = self._survey(context)
-        suspects = [
-            state.instance.uuid for state in survey.states(survey.server_ids())
-            if _is_suspect(state)]
-        self._sightings = {
-            id_: self._sightings[id_] for id_ in suspects
-            if id_ in self._sightings}
+        lost_ports = {
+            state.instance.uuid: state.lost_port_ids
+            for state in survey.states(survey.server_ids())
+            if _is_suspect(state)}
+        for server_id in {*self._sightings, *self._at_stake} - {*lost_ports}:
+            self._forget(server_id)
+        if reason := server_findings.implausible_loss(
+            lost_ports.values(), CONF.port_resources.audit_stop_threshold,
+        ):
+            self._at_stake.clear()
+            neutron_view.refuse(reason)
         sweep.each(
-            suspects,
-            functools.partial(self._audit_unless_busy, context, survey),
+            list(lost_ports),
+            functools.partial(
+                _run_in_thread, SERVER_SECONDS, self._audit_unless_busy,
+                context, survey),
             server_of=str)
+
+    def _forget(self, server_id: str) -> None:
+        self._sightings.pop(server_id, None)
+        self._at_stake.pop(server_id, None)
 
     def _audit_unless_busy(
         self, context: nova_context.RequestContext,
@@ -120,7 +157,8 @@ class AllocationAudit:
         if CONF.port_resources.audit_mode != 'repair':
             return
 
-        state = host_repair.repair(server, survey, state)
+        state = host_repair.repair(
+            server, survey, state, self._confirmed(state))
         if state and allocation_repair.is_needed(state) and (
             self._has_lasted(state)
         ):
@@ -129,6 +167,18 @@ class AllocationAudit:
             ).run():
                 LOG.warning(
                     'Drift remains: %s.', reason, instance=server.instance)
+
+    def _confirmed(self, state: server_state.ServerState) -> set[str]:
+        """What is at stake now, and was on a pass long enough ago."""
+        now = timeutils.utcnow()
+        earlier = self._at_stake.get(state.instance.uuid, {})
+        since = self._at_stake[state.instance.uuid] = {
+            item: earlier.get(item, now)
+            for item in server_findings.at_stake(state)}
+        return {
+            item for item in since.keys() & earlier.keys()
+            if (now - since[item]).total_seconds() >=
+            CONF.port_resources.audit_settle_time}
 
     def _has_lasted(self, state: server_state.ServerState) -> bool:
         """Whether the difference has outlived any request to Neutron."""
@@ -139,6 +189,19 @@ class AllocationAudit:
             return False
         age = (now - first.since).total_seconds()
         return age >= CONF.port_resources.audit_settle_time
+
+
+def _run_in_thread(
+    seconds: float, work: abc.Callable[..., None], *args: object,
+) -> concurrent.futures.Future[None]:
+    """Wait so long for the work, and raise its error if it fails by then."""
+    future = thread_pool_factory.spawn_on(
+        thread_pool_factory.ExecutorType.PORT_RESOURCES, work, *args)
+    with contextlib.suppress(concurrent.futures.TimeoutError):
+        future.result(seconds)
+    if not future.done():
+        future.add_done_callback(lambda late: undo.attempt(late.result))
+    return future
 
 
 def _is_suspect(state: server_state.ServerState) -> bool:

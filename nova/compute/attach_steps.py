@@ -5,6 +5,7 @@ import typing as ty
 
 from nova.compute import attach_errors
 from nova.compute import candidate_walk
+from nova.compute import guest_vifs
 from nova.compute import local_server
 from nova.compute import port_cleanup
 from nova.compute import port_release
@@ -97,7 +98,7 @@ class AttachSteps:
         if release.vif or self._server.pci.request_ids(
             self._binder.port['id'], address=None,
         ):
-            release.unplug(may_be_absent=True)
+            release.unplug()
             release.finish_departed()
 
     def _begin(
@@ -118,7 +119,7 @@ class AttachSteps:
             self._begin(pending_ports.Kind.ATTACH, port_id)
 
     def _end_records(self) -> None:
-        if self._port_is_taken:
+        if self._port_is_taken or self._guest_has_port:
             return
         # Read back, as a write can fail after it took effect.
         rows = pending_ports.rows_of(self._context, self._instance.uuid)
@@ -136,9 +137,8 @@ class AttachSteps:
         # Found by a listing, as a create can fail after it took effect.
         client = self._server.neutron
         ports = client.ports_of(self._instance.uuid)
-        cached = self._binder.cache.vifs.keys()
         deleted = port_unbinding.delete_never_bound(
-            client, ports, network_id, spare=cached)
+            client, ports, network_id, spare=())
         port_id = self._binder.port.get('id')
         if port_id and port_id not in deleted:
             client.delete(port_id)
@@ -151,14 +151,19 @@ class AttachSteps:
             hardware.get_pci_numa_policy_constraint(
                 self._instance.flavor, self._instance.image_meta))
         if request:
-            undo.add(self._release_device, request.request_id)
+            undo.add(self._release_device, request)
         return request
 
-    def _release_device(self, request_id: str) -> None:
+    def _release_device(self, request: 'objects.InstancePCIRequest') -> None:
         if self._guest_has_port:
-            # The device stays the server's until the guest lets go of it.
+            # The device stays the server's until the guest lets go of it. The
+            # request is added again, as a slow unplug reloads the server.
+            requests = self._instance.pci_requests
+            requests.requests = [request, *(
+                other for other in requests.requests
+                if other.request_id != request.request_id)]
             self._instance.save()
-        elif self._server.pci.release({request_id}):
+        elif self._server.pci.release({request.request_id}):
             self._instance.save()
 
     def _claim_first_that_fits(
@@ -203,9 +208,13 @@ class AttachSteps:
                 claim.booking.write_off()
 
     def _forget_vif(self) -> None:
-        # While the guest has it, the cached VIF is what the audit unplugs.
+        release = self._release()
         if not self._guest_has_port:
-            self._release().forget_vif()
+            release.forget_vif()
+        elif release.vif and guest_vifs.device_address(release.vif):
+            # The audit can unplug a VF without its VIF, and stock Nova cannot
+            # start with a cached VIF that it fails to plug.
+            release.drop_from_cache()
 
     def _plug(self, vif: model.VIF, undo: undo_steps.Undo) -> None:
         self._require_still_wanted()

@@ -198,7 +198,8 @@ class _AdoptingAPI(neutron.API):
         if port.get('device_id') == self._instance.uuid and (
             port.get('device_owner') or port.get(constants.BINDING_HOST_ID)
         ):
-            owned_ports.unbind(self._client, port)
+            owned_ports.unbind(
+                self._client, port, description=owned_ports.UNADOPTED)
 
     def _still_ours(self, port_id: str) -> port_demand.Port:
         port = self._ports.get(port_id)

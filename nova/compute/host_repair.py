@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """Repair what only a server's host can: its guest, devices and VIF records."""
 
-from oslo_log import log as logging
+from collections import abc
+import contextlib
+import functools
 
 from nova.compute import local_server
 from nova.compute import port_cleanup
@@ -10,12 +12,15 @@ from nova.compute import server_findings
 from nova.compute import server_state
 from nova.compute import server_survey
 from nova.compute import undo
+from nova.compute import vm_states
+from nova import exception
 from nova.network import vif_cache
 from nova import objects
 from nova.pci import request as pci_requests
 from nova.virt import hardware
 
-LOG = logging.getLogger(__name__)
+# Unrescue and resume bring back a guest that was saved with its devices.
+_SAVED_GUEST = (vm_states.RESCUED, vm_states.SUSPENDED)
 
 
 def is_needed(state: server_state.ServerState) -> bool:
@@ -27,13 +32,24 @@ def is_needed(state: server_state.ServerState) -> bool:
 
 def repair(
     server: local_server.LocalServer, survey: server_survey.Survey,
-    state: server_state.ServerState,
+    state: server_state.ServerState, confirmed: abc.Set[str] | None = None,
 ) -> server_state.ServerState | None:
-    """Returns the server's state afterwards. The caller holds its lock."""
-    for step in (_roll_back_unfinished, _release_ports, _mend_records):
+    """Returns the server's state afterwards. The caller holds its lock.
+
+    :param confirmed: the ports and devices that may be taken from the server,
+        because an earlier look found them too. By default, all that it has
+        at stake now.
+    """
+    if confirmed is None:
+        confirmed = server_findings.at_stake(state)
+    # Each step gets a new look, as others may have the lock during an unplug.
+    for step in (
+        _roll_back_unfinished, _release_failed_binds, _release_departed,
+        _mend_records,
+    ):
         if not is_needed(state):
             break
-        if step(server, state):
+        if step(server, state, server_findings.at_stake(state) - confirmed):
             after = survey.state(server.instance.uuid)
             if after is None or not after.is_settled:
                 return None
@@ -51,40 +67,66 @@ def _ports_with(
 
 def _roll_back_unfinished(
     server: local_server.LocalServer, state: server_state.ServerState,
+    spared: abc.Set[str],
 ) -> bool:
-    if not state.pending:
-        return False
     # Newest first: a port's attach comes before the creation that led to it.
-    for pending in reversed(port_cleanup.unfinished(server)):
-        undo.attempt(port_cleanup.roll_back, server, pending)
-    return True
+    for seen in reversed(state.pending):
+        for pending in port_cleanup.unfinished(server, seen.subject):
+            if pending.row.id == seen.row.id:
+                _attempt(port_cleanup.roll_back, server, pending)
+    return bool(state.pending)
 
 
-def _release_ports(
+def _release_failed_binds(
     server: local_server.LocalServer, state: server_state.ServerState,
+    spared: abc.Set[str],
 ) -> bool:
-    departed = state.departed_port_ids - {p.subject for p in state.pending}
-    for port_id in departed:
-        undo.attempt(port_cleanup.release_if_departed, server, port_id)
-    unbound = _ports_with(state, server_findings.Kind.FAILED_BIND)
+    unbound = {*_ports_with(state, server_findings.Kind.FAILED_BIND)} - spared
     for port_id in unbound:
         release = port_release.PortRelease(server, port_id)
         undo.attempt(release.finish, True)
-    return bool(departed or unbound)
+    return bool(unbound)
+
+
+def _release_departed(
+    server: local_server.LocalServer, state: server_state.ServerState,
+    spared: abc.Set[str],
+) -> bool:
+    departed = state.departed_port_ids - spared - {
+        pending.subject for pending in state.pending}
+    for port_id in departed:
+        _attempt(port_cleanup.release_if_departed, server, port_id)
+    return bool(departed)
+
+
+def _attempt(step: abc.Callable[..., None], *args: object) -> None:
+    """Run a step that may have to wait for the guest until the next pass."""
+    @functools.wraps(step)
+    def unless_guest_keeps_port() -> None:
+        with contextlib.suppress(
+            local_server.PortBusy, exception.InterfaceDetachFailed,
+        ):
+            step(*args)
+
+    undo.attempt(unless_guest_keeps_port)
 
 
 def _mend_records(
     server: local_server.LocalServer, state: server_state.ServerState,
+    spared: abc.Set[str],
 ) -> bool:
-    # What is left of these is in a guest that would not let go of it.
+    # What is left of these may be in a guest that has not let go of it.
     if state.pending or state.departed_port_ids:
         return False
-    undo.attempt(_free_unused_devices, server, state)
+    if not spared and server.instance.vm_state not in _SAVED_GUEST:
+        undo.attempt(_free_unused_devices, server, state)
     for port_id in _ports_with(
         state, server_findings.Kind.MISSING_PCI_REQUEST,
     ):
         undo.attempt(_restore_request, server, state, port_id)
-    if _ports_with(state, server_findings.Kind.MISSING_VIF):
+    if _ports_with(state, server_findings.Kind.MISSING_VIF) or (
+        _ports_with(state, server_findings.Kind.STALE_VIF)
+    ):
         undo.attempt(_rebuild_cache, server)
     return True
 

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import typing as ty
 
-from oslo_concurrency import lockutils
 from oslo_log import log as logging
 
 from nova.compute import attach_errors
@@ -18,6 +17,7 @@ from nova.compute import vm_states
 from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
+from nova.network import pending_ports
 from nova.network import port_client
 from nova import objects
 from nova.objects import fields
@@ -63,7 +63,7 @@ class InterfaceAttach:
         return vif
 
     def _attach_until_port_holds_still(self) -> dict[str, ty.Any]:
-        for _attempt in range(ATTEMPTS):
+        for attempts_left in reversed(range(ATTEMPTS)):
             try:
                 with self._locked() as server:
                     vif = attach_steps.AttachSteps(
@@ -71,6 +71,10 @@ class InterfaceAttach:
             except port_client.PortChanged as change:
                 port = _('port %s') % change.args[0]
                 LOG.info('The %s changed during its attach.', port)
+            except Exception as error:
+                if not (attempts_left and pending_ports.is_deadlock(error)):
+                    raise
+                LOG.info('Starting the attach again after a deadlock.')
             else:
                 self._instance = server.instance
                 return vif
@@ -81,14 +85,14 @@ class InterfaceAttach:
         server_id = self._instance.uuid
         with contextlib.ExitStack() as locks:
             try:
-                server = locks.enter_context(
-                    local_server.locked(self._host, self._context, server_id))
+                # The port's lock keeps a second server on this host, which
+                # would lose the port anyway, from booking anything for it.
+                server = locks.enter_context(local_server.locked(
+                    self._host, self._context, server_id,
+                    port_id=self._port_id))
             except exception.InstanceNotFound:
                 raise attach_errors.wrong_state(
                     server_id, 'vm_state', vm_states.DELETED) from None
-            if self._port_id:
-                # Of two servers on this host, the loser books nothing.
-                locks.enter_context(lockutils.lock(f'attach-{self._port_id}'))
             yield server
 
     def _require_driver_support(self) -> None:

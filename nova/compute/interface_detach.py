@@ -6,6 +6,7 @@ import contextlib
 from oslo_concurrency import lockutils
 from oslo_log import log as logging
 
+from nova.compute import guest_unplug
 from nova.compute import local_server
 from nova.compute import port_cleanup
 from nova.compute import port_release
@@ -21,18 +22,6 @@ from nova import thread_pool_factory
 
 LOG = logging.getLogger(__name__)
 
-# These work on the server's ports without taking its lock.
-_MOVING = frozenset({
-    task_states.MIGRATING,
-    task_states.REBUILD_BLOCK_DEVICE_MAPPING,
-    task_states.REBUILD_SPAWNING,
-    task_states.REBUILDING,
-    task_states.RESIZE_FINISH,
-    task_states.RESIZE_MIGRATED,
-    task_states.RESIZE_MIGRATING,
-    task_states.RESIZE_PREP,
-})
-
 
 class InterfaceDetach:
     def __init__(
@@ -45,50 +34,55 @@ class InterfaceDetach:
         self._port_id = port_id
 
     def run(self) -> None:
-        with local_server.locked(
-            self._host, self._context, self._server_id,
-        ) as server:
-            self._require_settled(server)
-            release = port_release.PortRelease(server, self._port_id)
-            unfinished = port_cleanup.unfinished(server, self._port_id)
-            if not unfinished and release.find_vif() is None:
-                raise exception.PortNotFound(
-                    _('Port %s is not attached') % self._port_id)
+        try:
+            with local_server.locked(
+                self._host, self._context, self._server_id,
+                port_id=self._port_id,
+            ) as server:
+                self._run(server)
+        except exception.InstanceNotFound:
+            LOG.info(
+                'The server was deleted during the detach of port %s.',
+                self._port_id, instance_uuid=self._server_id)
 
-            self._notify(server, fields.NotificationPhase.START)
-            for pending in unfinished:
-                port_cleanup.roll_back(server, pending)
-            if not unfinished:
-                self._detach(server, release)
-            self._notify(server, fields.NotificationPhase.END)
+    def _run(self, server: local_server.LocalServer) -> None:
+        self._require_settled(server)
+        release = port_release.PortRelease(server, self._port_id)
+        unfinished = port_cleanup.unfinished(server, self._port_id)
+        if not unfinished and not release.is_attached():
+            raise exception.PortNotFound(
+                _('Port %s is not attached') % self._port_id)
+        if not self._host.driver.capabilities.get('supports_attach_interface'):
+            raise exception.InterfaceDetachFailed(
+                instance_uuid=self._server_id)
+
+        self._notify(server, fields.NotificationPhase.START)
+        for pending in unfinished:
+            port_cleanup.roll_back(server, pending)
+        if not unfinished:
+            self._detach(server, release)
+        self._notify(server, fields.NotificationPhase.END)
 
     def _detach(
         self, server: local_server.LocalServer,
         release: port_release.PortRelease,
     ) -> None:
-        assert release.vif is not None
-        is_users_port = release.vif['preserve_on_delete']
+        # After any fault the record stays, and the audit finishes the detach.
+        # There is no way back: libvirt removes the interface from the saved
+        # XML and from the host's switch even if the guest does not let go.
         pending = pending_ports.begin(
             self._context, self._server_id, pending_ports.Kind.DETACH,
-            self._port_id, is_users_port)
-        try:
-            self._host.driver.detach_interface(
-                self._context, server.instance, release.vif)
-        except Exception as error:
-            LOG.warning(
-                'The guest did not let go of port %s: %s', self._port_id,
-                error, instance=server.instance)
-            undo.attempt(pending.end)
-            raise exception.InterfaceDetachFailed(
-                instance_uuid=self._server_id) from error
-        # From here on the way is forward: after a fault, the audit goes on.
-        departed = release.finish(is_users_port)
+            self._port_id, release.is_users_port())
+        port_cleanup.unplug(server, release, pending)
+        departed = release.finish(pending.is_users_port)
         pending.end()
         for port_id in departed:
             undo.attempt(port_cleanup.release_if_departed, server, port_id)
 
     def _require_settled(self, server: local_server.LocalServer) -> None:
-        if not server.is_here or server.instance.task_state in _MOVING:
+        if not server.is_here or (
+            server.instance.task_state in guest_unplug.MOVING
+        ):
             raise exception.InstanceInvalidState(
                 instance_uuid=self._server_id, attr='task_state',
                 state=server.instance.task_state or task_states.MIGRATING,
@@ -110,20 +104,32 @@ def port_deleted(
     :returns: False if the server could not even be loaded. The caller can
         still unplug the port, and the audit frees the rest.
     """
-    def release(wait: bool) -> None:
+    def record(wait: bool) -> None:
         with local_server.locked(host, context, server_id, wait) as server:
             if server.is_here:
-                undo.attempt(port_cleanup.release_departed, server, port_id)
+                undo.attempt(port_cleanup.record_departure, server, port_id)
 
-    def release_when_free() -> None:
+    def finish(is_recorded: bool) -> None:
         with contextlib.suppress(exception.InstanceNotFound):
-            release(wait=True)
+            if not is_recorded:
+                record(wait=True)
+            with local_server.locked(
+                host, context, server_id, port_id=port_id,
+            ) as server:
+                if server.is_here:
+                    port_cleanup.finish_departure(server, port_id)
 
+    # Neither the lock nor the guest is waited for in this thread: the lock's
+    # holder may itself be waiting for a later event of the same batch.
     try:
-        release(wait=False)
-    except lockutils.AcquireLockFailedException:
-        # The holder may be waiting for a later event of the same batch.
-        thread_pool_factory.spawn(undo.attempt, release_when_free)
+        try:
+            record(wait=False)
+            is_recorded = True
+        except lockutils.AcquireLockFailedException:
+            is_recorded = False
+        thread_pool_factory.spawn_on(
+            thread_pool_factory.ExecutorType.PORT_RESOURCES,
+            undo.attempt, finish, is_recorded)
     except exception.InstanceNotFound:
         LOG.debug('The server of the deleted port %s is gone.', port_id)
     except Exception:

@@ -1,14 +1,20 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Clean up after a port that left by itself, or an operation cut short."""
+"""Clean up after a port that left by itself, or an operation cut short.
+
+A port keeps its record until the guest has let go of it, so that the audit
+shows it and tries again.
+"""
 
 from oslo_log import log as logging
 
+from nova.compute import guest_unplug
 from nova.compute import local_server
 from nova.compute import port_release
 from nova.compute import undo
+from nova import exception
 from nova.i18n import _
+from nova.network import neutron_view
 from nova.network import pending_ports
-from nova.network import port_demand
 from nova.network import port_unbinding
 from nova import objects
 
@@ -17,32 +23,60 @@ LOG = logging.getLogger(__name__)
 
 def release_departed(server: local_server.LocalServer, port_id: str) -> None:
     """Let go of a port that Neutron has deleted or given to another."""
+    record_departure(server, port_id)
+    finish_departure(server, port_id)
+
+
+def record_departure(server: local_server.LocalServer, port_id: str) -> None:
+    """Free the port's allocation, which need not wait for the guest."""
     release = port_release.PortRelease(server, port_id)
-    if release.vif is None:
-        release.unplug()
-        release.forget()
+    if not release.is_known():
         return
-    pending = pending_ports.begin(
-        server.context, server.instance.uuid, pending_ports.Kind.DETACH,
-        port_id, is_users_port=True)
-    with undo.Undo() as steps:
-        steps.add(pending.end)
-        release.unplug()
-        steps.pop_all()
-    release.finish_departed()
-    pending.end()
+    if not unfinished(server, port_id):
+        pending_ports.begin(
+            server.context, server.instance.uuid, pending_ports.Kind.DETACH,
+            port_id, is_users_port=True)
+    release.free_departed()
+
+
+def finish_departure(server: local_server.LocalServer, port_id: str) -> None:
+    """Unplug a port whose departure is on record, and free the rest."""
+    for pending in unfinished(server, port_id):
+        release = port_release.PortRelease(server, port_id)
+        unplug(server, release, pending)
+        release.forget()
+        pending.end()
 
 
 def release_if_departed(
     server: local_server.LocalServer, port_id: str,
 ) -> None:
     """Like :func:`release_departed`, for a port that is merely not listed."""
-    port = server.neutron.port(port_id)
-    if port is None or not (
-        port['device_id'] == server.instance.uuid or
-        port_demand.is_disowned(port, server.instance.host)
+    if not neutron_view.confirm_absence(
+        server.context, server.neutron, server.instance, [port_id],
     ):
         release_departed(server, port_id)
+
+
+def unplug(
+    server: local_server.LocalServer, release: port_release.PortRelease,
+    pending: pending_ports.Pending,
+) -> None:
+    """Unplug the port of a recorded operation, once that would last.
+
+    :raises: InterfaceDetachFailed, PortBusy or InstanceNotFound.
+    """
+    try:
+        guest_unplug.await_steady_guest(server, pending.subject)
+        release.unplug(may_be_absent=pending.kind is pending_ports.Kind.ATTACH)
+    except (local_server.PortBusy, exception.InstanceNotFound):
+        raise
+    except Exception as error:
+        LOG.warning(
+            'The guest has not let go of port %s: %s', pending.subject, error,
+            instance=server.instance)
+        raise exception.InterfaceDetachFailed(
+            instance_uuid=server.instance.uuid) from error
 
 
 def roll_back(
@@ -52,22 +86,31 @@ def roll_back(
 
     Whoever asked for an attach got an error, and whoever asked for a detach
     wants it finished.
+
+    :raises: PortBusy if the operation is still waiting for the guest.
     """
-    LOG.warning(
-        'Cleaning up after the unfinished %s of %s.', pending.kind.value,
-        pending.subject, instance=server.instance)
-    if pending.kind is pending_ports.Kind.CREATE:
-        port_unbinding.delete_never_bound(
-            server.neutron, server.neutron.ports_of(server.instance.uuid),
-            pending.subject,
-            spare={vif['id'] for vif in server.instance.get_network_info()})
-    else:
-        release = port_release.PortRelease(server, pending.subject)
-        release.find_vif()
-        release.unplug(may_be_absent=True)
-        release.finish(pending.is_users_port)
-    pending.end()
+    with server.port_locked(pending.subject):
+        LOG.warning(
+            'Cleaning up after the unfinished %s of %s.', pending.kind.value,
+            pending.subject, instance=server.instance)
+        if pending.kind is pending_ports.Kind.CREATE:
+            _delete_unbound(server, pending.subject)
+        else:
+            release = port_release.PortRelease(server, pending.subject)
+            release.find_vif()
+            unplug(server, release, pending)
+            release.finish(pending.is_users_port)
+        pending.end()
     undo.attempt(_close_action, server, pending)
+
+
+def _delete_unbound(server: local_server.LocalServer, network_id: str) -> None:
+    ports = server.neutron.ports_of(server.instance.uuid)
+    # Once the record has ended, nothing looks for the port again.
+    neutron_view.require_own_neutron(
+        server.context, server.neutron, [server.instance], ports)
+    port_unbinding.delete_never_bound(
+        server.neutron, ports, network_id, spare=())
 
 
 def _close_action(
@@ -94,7 +137,8 @@ def unfinished(
 ) -> list[pending_ports.Pending]:
     """The operations, on one port or any, that were cut short.
 
-    None is running, as the caller holds the server's lock.
+    As the caller holds the server's lock, one can be running only if it is
+    waiting for the guest. It then holds the lock of its port.
     """
     rows = pending_ports.rows_of(server.context, server.instance.uuid)
     found = []

@@ -4,22 +4,20 @@
 from collections import abc
 import contextlib
 
-from oslo_log import log as logging
-
 from nova.compute import allocation_drift
+from nova.compute import guest_unplug
 from nova.compute import local_server
 from nova.compute import undo
 from nova import exception
 from nova.network import model
+from nova.network import neutron_view
 from nova.network import pending_ports
 from nova.network import port_demand
+from nova.network import port_origin
 from nova.network import port_unbinding
 from nova.network import vif_cache
 from nova import objects
-from nova.objects import fields
 from nova.scheduler import utils as scheduler_utils
-
-LOG = logging.getLogger(__name__)
 
 
 class PortRelease:
@@ -36,13 +34,30 @@ class PortRelease:
         self._cache = vif_cache.VifCache(
             server.context, server.instance, self._api)
         self.vif = vif or self._cache.vifs.get(port_id)
+        self._is_listed = False
+
+    def is_known(self) -> bool:
+        """Whether Nova keeps anything for the port."""
+        return bool(
+            self.vif or self._rows() or
+            self._server.pci.request_ids(self._port_id, address=None))
+
+    def is_attached(self) -> bool:
+        """Whether the info cache or Neutron gives the port to the server."""
+        return bool(self.find_vif()) or self._is_listed
+
+    def is_users_port(self) -> bool:
+        """True unless a record shows that Nova made the port."""
+        return self._port_id not in port_origin.novas_port_ids(
+            filter(None, [self.vif]), self._rows())
 
     def find_vif(self) -> model.VIF | None:
         """The port's VIF, from Neutron if the cache has lost it."""
         if self.vif is None:
             with self._cache.locked():
                 ports = self._ports()
-                if any(port['id'] == self._port_id for port in ports):
+                self._is_listed = any(p['id'] == self._port_id for p in ports)
+                if self._is_listed:
                     self._cache.rebuild(ports)
             self.vif = self._cache.vifs.get(self._port_id)
         return self.vif
@@ -50,21 +65,10 @@ class PortRelease:
     def unplug(self, may_be_absent: bool = False) -> None:
         """Take the interface out of the guest.
 
-        :param may_be_absent: the guest may never have had it, or have lost
-            it. Some drivers report that as a plain failure to detach.
+        :param may_be_absent: the port's plug has failed or was cut short.
         """
-        server = self._server
-        vif = self.vif or self._vif_from_device()
-        if vif is None:
-            return
-        try:
-            server.host.driver.detach_interface(
-                server.context, server.instance, vif)
-        except (exception.NotFound, NotImplementedError):
-            LOG.debug('The guest has no interface for port %s.', self._port_id)
-        except exception.InterfaceDetachFailed:
-            if self.vif and not may_be_absent:
-                raise
+        guest_unplug.unplug(
+            self._server, self._port_id, self.vif, may_be_absent)
 
     def finish(self, is_users_port: bool) -> list[str]:
         """Once it is unplugged, return or delete the port and free the rest.
@@ -75,7 +79,6 @@ class PortRelease:
             ports = self._ports()
             staying = [port for port in ports if port['id'] != self._port_id]
             port = next((p for p in ports if p['id'] == self._port_id), None)
-            port = port or self._disowned_port()
             leaving = port_demand.PortDemand.from_port(port or {
                 'id': self._port_id, 'binding:profile': self._profile(None)})
             last = port
@@ -102,11 +105,15 @@ class PortRelease:
 
     def finish_departed(self) -> None:
         """Once it is unplugged, free the rest for a port that is not ours."""
+        self.free_departed()
+        self.forget()
+
+    def free_departed(self) -> None:
+        """Free the allocation of a port that is not ours any more."""
         # A deleted port's amounts are gone with it, but not its providers.
         undo.attempt(
             self._free_providers,
             port_demand.providers_in(self._profile(None)))
-        self.forget()
 
     def free_unclaimed(self) -> None:
         """For a port whose policy changed as it left: it may be anywhere."""
@@ -118,60 +125,47 @@ class PortRelease:
             self._free_allocation(
                 port_demand.PortDemand(
                     self._port_id, former_providers=frozenset(providers)),
-                [p for p in self._ports() if p['id'] != self._port_id])
+                [port for port in self._ports(has_left=True)
+                 if port['id'] != self._port_id])
 
     def forget(self) -> None:
         """Free what Nova keeps for the port outside Placement."""
         self._free_records(port=None)
-        self._drop_from_cache()
+        self.drop_from_cache()
 
     def forget_vif(self) -> None:
         try:
             self._destroy_row()
         finally:
-            self._drop_from_cache()
+            self.drop_from_cache()
 
-    def _drop_from_cache(self) -> None:
+    def drop_from_cache(self) -> None:
         with self._cache.locked():
             self._cache.drop(self._port_id)
-
-    def _vif_from_device(self) -> model.VIF | None:
-        """Enough of a VIF that the cache has lost to unplug its VF."""
-        pci = self._server.pci
-        request_ids = pci.request_ids(self._port_id, address=None)
-        for device in pci.devices():
-            if device.request_id not in request_ids or (
-                device.dev_type != fields.PciDeviceType.SRIOV_VF
-            ):
-                continue
-            # The row is made before the plug: no row, no interface.
-            for row in self._rows():
-                return model.VIF(
-                    id=self._port_id, address=row.address,
-                    network=model.Network(), type=model.VIF_TYPE_HW_VEB,
-                    vnic_type=model.VNIC_TYPE_DIRECT,
-                    profile={'pci_slot': device.address},
-                    details={model.VIF_DETAILS_VLAN: '0'})
-        return None
 
     def _rows(self) -> list['objects.VirtualInterface']:
         rows = pending_ports.rows_of(
             self._server.context, self._server.instance.uuid)
         return [row for row in rows if row.uuid == self._port_id]
 
-    def _ports(self) -> list[port_demand.Port]:
-        return self._server.neutron.ports_of(self._server.instance.uuid)
+    def _ports(self, has_left: bool = False) -> list[port_demand.Port]:
+        """The server's ports, with a proof that the listing lacks none.
 
-    def _disowned_port(self) -> port_demand.Port | None:
-        """The port, if somebody cleared its device id and left it bound."""
-        port = self._server.neutron.port(self._port_id) if self.vif else None
-        if port and port['device_id'] == self._server.instance.uuid:
-            # A Neutron that is just starting can list too little. Going by
-            # that would free the VF and the share of ports that are bound.
-            raise exception.PortServiceUnavailable(service='Neutron')
-        if port and port_demand.is_disowned(port, self._server.instance.host):
-            return port
-        return None
+        :param has_left: the caller has shown that this port is gone.
+        """
+        server = self._server
+        ports = server.neutron.ports_of(server.instance.uuid)
+        rows = pending_ports.rows_of(server.context, server.instance.uuid)
+        unlisted = {
+            self._port_id, *self._cache.vifs,
+            *(row.uuid for row in rows if not pending_ports.is_record(row)),
+        } - {port['id'] for port in ports}
+        if has_left:
+            unlisted.discard(self._port_id)
+        if not unlisted:
+            return ports
+        return ports + neutron_view.confirm_absence(
+            server.context, server.neutron, server.instance, unlisted, ports)
 
     def _profile(self, port: port_demand.Port | None) -> dict[str, str]:
         cached = self.vif['profile'] if self.vif else None
@@ -182,6 +176,7 @@ class PortRelease:
     ) -> None:
         if not (leaving.mapping or leaving.former_providers):
             return
+        neutron_view.require_whole_ports(self._server.neutron, staying)
         siblings = port_demand.of_bound_ports(staying)
         flavor = scheduler_utils.resources_from_flavor_and_bfv(
             self._server.instance.flavor, is_bfv=False)

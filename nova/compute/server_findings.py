@@ -8,6 +8,7 @@ import enum
 import os_resource_classes as orc
 
 from nova.compute import server_state
+from nova.i18n import _
 from nova.network import model
 from nova.network import pending_ports
 from nova.network import port_demand
@@ -66,6 +67,38 @@ def find(state: server_state.ServerState) -> list[Finding]:
         allocation = list(_no_allocation(state))
     return [
         *allocation, *_unmapped(state), *_interfaces(state), *_devices(state)]
+
+
+def at_stake(state: server_state.ServerState) -> frozenset[str]:
+    """The ports and the PCI addresses that a repair would take from it.
+
+    The audit must see each of these on two passes. An operation's record needs
+    no second pass, because it is proof in itself.
+    """
+    recorded = {pending.subject for pending in state.pending}
+    departed = state.lost_port_ids | (
+        state.departed_port_ids & state.plugged_port_ids - recorded)
+    return frozenset((
+        *departed, *(device.address for device in orphaned_devices(state)),
+        *(f.port for f in _interfaces(state)
+          if f.kind is Kind.FAILED_BIND and f.port)))
+
+
+def implausible_loss(
+    lost: abc.Iterable[abc.Collection[str]], threshold: int,
+) -> str | None:
+    """Why so many ports can hardly be gone at once, if they cannot.
+
+    :param lost: the lost ports of each server of one host.
+    """
+    counts = [len(port_ids) for port_ids in lost if port_ids]
+    if len(counts) < threshold and sum(counts) < 2 * threshold:
+        return None
+    return _(
+        'it lacks %(ports)d ports of %(servers)d servers on one host. If they '
+        'were really deleted, repair each server with "nova-manage '
+        'port_resources audit --repair --instance".') % {
+            'ports': sum(counts), 'servers': len(counts)}
 
 
 def wrong_pfs(
@@ -174,15 +207,20 @@ def _interfaces(state: server_state.ServerState) -> abc.Iterator[Finding]:
         yield Finding(Kind.STALE_VIF, port_id)
     for port in state.ports:
         port_id = port['id']
-        if port_id in busy or not port.get('binding:host_id'):
+        if port_id in busy:
             continue
-        if port_id in plugged:
+        if not port.get('binding:host_id'):
+            if port_id in state.unbound_port_ids - plugged:
+                yield Finding(Kind.STALE_VIF, port_id)
+        elif port_id in plugged:
             if port_id not in cached:
                 yield Finding(Kind.MISSING_VIF, port_id)
         elif port['binding:vif_type'] == model.VIF_TYPE_BINDING_FAILED:
             # Stock Nova leaves this behind when an attach cannot bind.
             # Very old servers have working ports, but no rows at all.
-            if plugged or port_id not in cached:
+            if port_id not in cached or (
+                plugged and port_id in state.unbound_port_ids
+            ):
                 yield Finding(Kind.FAILED_BIND, port_id)
         elif port_id not in cached:
             yield Finding(Kind.NEVER_PLUGGED, port_id)

@@ -8,6 +8,7 @@ import functools
 from nova.compute import allocation_drift
 from nova.compute import vm_states
 from nova import exception
+from nova.network import cache_refresh
 from nova.network import pending_ports
 from nova.network import port_demand
 from nova import objects
@@ -89,6 +90,23 @@ class ServerState:
         known.update(
             r.requester_id for r in self.pci_requests if r.requester_id)
         return known - {port['id'] for port in self.ports}
+
+    @property
+    def lost_port_ids(self) -> set[str]:
+        """Ports that the guest may have, and that left with no record of why.
+        """
+        held = {device.request_id for device in self.devices}
+        in_guest = self.cached_port_ids | {
+            r.requester_id for r in self.pci_requests if r.request_id in held}
+        return self.departed_port_ids & in_guest - {
+            pending.subject for pending in self.pending}
+
+    @property
+    def unbound_port_ids(self) -> set[str]:
+        """Ports whose cached VIF no driver can plug."""
+        return {
+            vif['id'] for vif in self.instance.get_network_info()
+            if not cache_refresh.is_bound(vif['type'])}
 
     @property
     def fingerprint(self) -> abc.Hashable:

@@ -6,13 +6,13 @@ from collections import abc
 import dataclasses
 
 import os_resource_classes as orc
-from oslo_log import log as logging
 
 from nova.compute import server_allocation
 from nova.compute import server_state
 from nova.compute import utils as compute_utils
 from nova import context as nova_context
 from nova import exception
+from nova.network import neutron_view
 from nova.network import pending_ports
 from nova.network import port_client
 from nova.network import port_demand
@@ -21,11 +21,7 @@ from nova.scheduler.client import allocation_parts
 from nova.scheduler.client import links
 from nova.scheduler.client import placement_api
 
-LOG = logging.getLogger(__name__)
-
 BATCH_SIZE = 100
-# So many servers do not lose every port at once.
-IMPLAUSIBLE_LOSS = 10
 
 _INSTANCE_ATTRS = ['flavor', 'info_cache', 'pci_requests', 'system_metadata']
 _PORT_FIELDS = [
@@ -47,7 +43,8 @@ class Survey:
     """One pass over a host.
 
     Its methods raise PortServiceUnavailable rather than report a server
-    without ports or without an allocation.
+    without ports or without an allocation: in an outage, and when nothing
+    shows that Neutron would list the ports if it had them.
     """
 
     def __init__(
@@ -76,7 +73,15 @@ class Survey:
             yield from self._batch(server_ids[start:start + BATCH_SIZE])
 
     def state(self, server_id: str) -> server_state.ServerState | None:
-        return next(self.states([server_id]), None)
+        """Look at one server, and ask for each missing port by its id too."""
+        state = next(self.states([server_id]), None)
+        if state and state.is_settled and (missing := (
+            state.departed_port_ids - {p.subject for p in state.pending}
+        )):
+            neutron_view.confirm_absence(
+                self._context, self._neutron, state.instance, missing,
+                state.ports)
+        return state
 
     def _batch(
         self, server_ids: abc.Sequence[str],
@@ -112,7 +117,7 @@ class Survey:
                     objects.BlockDeviceMappingList(objects=[])),
                 is_moving=instance.uuid in moving)
             for instance in instances]
-        disowned = self._disowned_ports(states)
+        disowned = self._check_view(states)
         return [self._with_demands(state, disowned) for state in states]
 
     def _instances(
@@ -146,25 +151,27 @@ class Survey:
             fields=_PORT_FIELDS,
         ):
             ports[port['device_id']].append(port)
-        networked = sum(bool(i.get_network_info()) for i in instances)
-        if not ports and networked >= IMPLAUSIBLE_LOSS:
-            LOG.error(
-                'Neutron lists no port for any of %d servers. Check that the '
-                '[neutron] credentials have the admin role.', networked)
-            raise exception.PortServiceUnavailable(service='Neutron')
         return ports
 
-    def _disowned_ports(
-        self, states: abc.Iterable[server_state.ServerState],
+    def _check_view(
+        self, states: abc.Sequence[server_state.ServerState],
     ) -> dict[str, port_demand.Port]:
-        """Ports that lost their device id, yet still carry a guest's traffic.
+        """Refuse listings that cannot be relied on.
+
+        :returns: ports that have lost their device id, yet are still bound.
         """
-        suspects = [
+        unlisted = self._neutron.find('ports', 'id', (
             port_id for state in states
-            for port_id in state.departed_port_ids & state.cached_port_ids]
+            for port_id in state.departed_port_ids & state.cached_port_ids
+        ), fields=_PORT_FIELDS)
+        shown = [*unlisted, *(p for state in states for p in state.ports)]
+        neutron_view.require_whole_ports(self._neutron, shown)
+        if any(s.is_settled and s.departed_port_ids for s in states):
+            neutron_view.require_own_neutron(
+                self._context, self._neutron,
+                [state.instance for state in states], shown)
         return {
-            port['id']: port for port in
-            self._neutron.find('ports', 'id', suspects, fields=_PORT_FIELDS)
+            port['id']: port for port in unlisted
             if port_demand.is_disowned(port, self._host)}
 
     def _with_demands(

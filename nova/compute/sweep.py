@@ -19,7 +19,7 @@ _Item = ty.TypeVar('_Item')
 
 
 def each(
-    items: abc.Sequence[_Item], repair: abc.Callable[[_Item], None],
+    items: abc.Sequence[_Item], repair: abc.Callable[[_Item], object],
     server_of: abc.Callable[[_Item], str],
 ) -> None:
     """Repair the items in a new order each time, and log what fails.

@@ -36,12 +36,24 @@ Seconds between two passes of the audit. A pass also runs at start-up.
         default=15,
         min=0,
         help="""
-Seconds for which a difference in an allocation must stay the same before the
-audit, or ``nova-manage port_resources audit --repair``, repairs it.
+Seconds for which a difference must stay the same before the audit, or
+``nova-manage port_resources audit --repair``, changes an allocation or takes a
+port or a PCI device from a server.
 
 Neutron writes to Placement before it commits a policy change, so a younger
 difference may be a change in progress. Keep this longer than Neutron's
 slowest request.
+"""),
+    cfg.IntOpt(
+        'audit_stop_threshold',
+        default=5,
+        min=1,
+        help="""
+The audit repairs nothing on a host if Neutron lacks ports of this many of its
+servers, or twice this many ports. A fault in Neutron is then more likely than
+so many deletions of which Nova never heard.
+
+``nova-manage port_resources audit --repair --instance`` is not limited by it.
 """),
     cfg.IntOpt(
         'request_timeout',

@@ -17,6 +17,7 @@ from nova.network import guaranteed_networks
 from nova.network import neutron
 from nova.network import port_client
 from nova.network import port_demand
+from nova.network import port_origin
 from nova import objects
 
 CONF = nova.conf.CONF
@@ -136,8 +137,8 @@ class BootNetworks:
             try:
                 created = api._create_ports_for_instance(
                     self._context, instance,
-                    [each.request for each in plan.early], networks, user,
-                    group_ids)
+                    [each.request for each in plan.early], networks,
+                    port_origin.MarkingClient(user), group_ids)
             except exception.PortLimitExceeded as error:
                 raise exception.PortLimitExceeded(_(
                     "%s: the project's port quota in Neutron is used up."

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """The ports that Nova makes for a server before it has a host.
 
-Such a port has the server as its ``device_id`` from the start, and no
-``device_owner`` until a compute service adopts it. So Neutron alone can say
+Such a port has the server as its ``device_id`` from the start, and a marker as
+its description until a compute service adopts it. So Neutron alone can say
 what to delete, whichever service has died.
 
 The compute service learns of the ports from the server's system metadata,
@@ -20,19 +20,18 @@ from nova import exception
 from nova.network import constants
 from nova.network import port_client
 from nova.network import port_demand
+from nova.network import port_origin
 from nova import objects
 
 LOG = logging.getLogger(__name__)
 
-# The conductor's bind has to set a device_owner, so until the adoption this
-# description marks the port instead.
-UNADOPTED = 'Created by Nova for a server that is being built'
+UNADOPTED = port_origin.UNADOPTED
 
 DELETE_ATTEMPTS = 2
 
 # Keys of the system metadata, each followed by a position. Services of
 # different versions read them, so another layout needs other keys.
-_CREATED = 'early_port_created_'
+_CREATED = port_origin.EARLY_PORT_KEY
 _BORROWED = 'early_port_borrowed_'
 
 
@@ -91,7 +90,7 @@ def discard(
     """
     created, borrowed = recorded(instance), _read(instance, _BORROWED)
     if created:
-        delete_unadopted(context, instance.uuid)
+        delete_unadopted(context, instance.uuid, {port.id for port in created})
     for port_id in borrowed:
         undo.attempt(_give_back, port_client.PortClient(context), port_id)
     return bool(created or borrowed)
@@ -99,17 +98,22 @@ def discard(
 
 def delete_unadopted(
     context: nova_context.RequestContext, server_id: str,
+    recorded_ids: abc.Container[str] = (),
 ) -> None:
     """Delete the server's ports that no compute service has taken over.
 
-    A user's port gets its ``device_id`` and ``device_owner`` in one update,
-    so it is never among them. Failures are only logged.
+    Failures are only logged.
+
+    :param recorded_ids: ports that the conductor is known to have made. An
+        older conductor or compute service leaves them without the marker.
     """
     client = port_client.PortClient(context)
     for _attempt in range(DELETE_ATTEMPTS):
         try:
             for port in client.ports_of(server_id):
-                if not port.get('device_owner') or is_marked(port):
+                if is_marked(port) or (
+                    port['id'] in recorded_ids and not port.get('device_owner')
+                ):
                     client.delete(port['id'])
         except exception.PortServiceUnavailable:
             continue
@@ -120,7 +124,7 @@ def delete_unadopted(
 
 
 def is_marked(port: port_demand.Port) -> bool:
-    return port.get('description') == UNADOPTED
+    return port_origin.is_marked(port)
 
 
 def _give_back(client: port_client.PortClient, port_id: str) -> None:

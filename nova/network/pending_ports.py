@@ -13,10 +13,13 @@ import datetime
 import enum
 import time
 
+from oslo_db import api as db_api
+from oslo_db import exception as db_exceptions
 from oslo_utils import uuidutils
 
 import nova.conf
 from nova import context as nova_context
+from nova import exception
 from nova import objects
 
 CONF = nova.conf.CONF
@@ -29,6 +32,22 @@ _REQUEST_PREFIX = 'req-'
 
 RIVAL_SECONDS = 10
 _POLL_SECONDS = 0.25
+
+
+def is_deadlock(error: Exception) -> bool:
+    """Whether a write may have lost a deadlock, and be worth repeating.
+
+    Galera reports a deadlock at the commit, and the conductor passes that on
+    by name. An earlier one becomes upstream's error for any failed insert.
+    """
+    return getattr(error, 'exc_type', None) == 'DBDeadlock' or isinstance(
+        error,
+        (db_exceptions.DBDeadlock, exception.VirtualInterfaceCreateException))
+
+
+_retry_on_deadlock = db_api.wrap_db_retry(
+    max_retries=5, retry_interval=0.05, jitter=True,
+    exception_checker=is_deadlock)
 
 
 class Kind(enum.Enum):
@@ -46,6 +65,7 @@ class Pending:
     request_id: str
     row: 'objects.VirtualInterface'
 
+    @_retry_on_deadlock
     def end(self) -> None:
         self.row.destroy()
 
@@ -74,11 +94,27 @@ def begin(
     if not exclusive:
         # Addresses are unique. What follows the slash is not read back.
         address += f'/{uuidutils.generate_uuid()}'
+    row = _insert(context, server_id, address)
+    if row is None:
+        raise exception.VirtualInterfaceCreateException()
+    return Pending(kind, subject, is_users_port, context.request_id, row)
+
+
+@_retry_on_deadlock
+def _insert(
+    context: nova_context.RequestContext, server_id: str, address: str,
+) -> 'objects.VirtualInterface | None':
+    """Returns the new row, or None if another row has the address."""
     row = objects.VirtualInterface(
         context, instance_uuid=server_id, address=address,
         uuid=context.request_id.removeprefix(_REQUEST_PREFIX))
-    row.create()
-    return Pending(kind, subject, is_users_port, context.request_id, row)
+    try:
+        row.create()
+    except exception.VirtualInterfaceCreateException:
+        if objects.VirtualInterface.get_by_address(context, address):
+            return None
+        raise
+    return row
 
 
 def outwait_attach(context: nova_context.RequestContext, port_id: str) -> bool:
@@ -110,6 +146,15 @@ def among(rows: abc.Iterable['objects.VirtualInterface']) -> list[Pending]:
             Kind(kind), subject, owner == 'user', _REQUEST_PREFIX + row.uuid,
             row))
     return found
+
+
+def leaving_port_ids(
+    rows: abc.Sequence['objects.VirtualInterface'],
+) -> set[str]:
+    """The ports whose unfinished operation will end with them detached."""
+    return {
+        record.subject for record in among(rows)
+        if record.kind is not Kind.CREATE and not record.is_overtaken(rows)}
 
 
 def is_record(row: 'objects.VirtualInterface') -> bool:

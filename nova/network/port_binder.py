@@ -16,6 +16,7 @@ from nova.network import model
 from nova.network import neutron
 from nova.network import port_client
 from nova.network import port_demand
+from nova.network import port_origin
 from nova.network import port_unbinding
 from nova.network import vif_cache
 from nova import objects
@@ -166,10 +167,24 @@ class PortBinder(vif_cache.OperationAPI):
 
     def _check_security_and_create(self) -> str | None:
         with port_client.reporting_outage():
-            [(_request, created_id)] = self._create_ports_for_instance(
-                self._context, self._instance, [self._request], self._visible,
-                self.client.user, security_group_ids=[])
+            try:
+                [(_request, created_id)] = super()._create_ports_for_instance(
+                    self._context, self._instance, [self._request],
+                    self._visible, port_origin.MarkingClient(self.client.user),
+                    security_group_ids=[])
+            except neutron_exceptions.BadRequest as error:
+                raise exception.InvalidInput(reason=_(
+                    'Neutron refused to create a port on network %s, and the '
+                    'compute log has its reason.') % self._request.network_id,
+                ) from error
         return created_id
+
+    def _create_ports_for_instance(
+        self, *args: object, **kwargs: object,
+    ) -> list[tuple['objects.NetworkRequest', str | None]]:
+        """Give the bind the port that :meth:`create_port` has made, if any."""
+        created_id = None if self._is_users_port else self.port['id']
+        return [(self._request, created_id)]
 
     def _show_port(self, *args: object, **kwargs: object) -> port_demand.Port:
         port = copy.deepcopy(self.port)
@@ -195,12 +210,18 @@ class PortBinder(vif_cache.OperationAPI):
     def _unbind_ports(self, *args: object, **kwargs: object) -> None:
         """Leave it to :meth:`undo_bind`, which hides no error."""
 
+    def _delete_ports(self, *args: object, **kwargs: object) -> None:
+        """Leave it to :meth:`undo_bind`, which hides no error."""
+
     def _update_port(
         self, _client: object, _instance: object, port_id: str,
         body: abc.Mapping[str, dict[str, object]],
     ) -> port_demand.Port:
+        changes = dict(body['port'])
+        if port_origin.is_marked(self.port):
+            changes['description'] = ''
         try:
-            self.latest = self._send_bind(body['port'])
+            self.latest = self._send_bind(changes)
         except exception.PortServiceUnavailable as outage:
             self._bind_unanswered = not _is_neutrons_answer(outage.__cause__)
             if refusal := self._refusal(outage.__cause__):
@@ -219,8 +240,8 @@ class PortBinder(vif_cache.OperationAPI):
 
         That server's VIF row would make ours a duplicate.
         """
-        row = objects.VirtualInterface.get_by_address(
-            self._context, '{mac_address}/{id}'.format_map(self.latest))
+        row = objects.VirtualInterface.get_by_uuid(
+            self._context, self.latest['id'])
         if row:
             row.destroy()
 
@@ -252,7 +273,10 @@ class PortBinder(vif_cache.OperationAPI):
     def _refusal(
         self, error: BaseException | None,
     ) -> exception.NovaException | None:
-        if not isinstance(error, neutron_exceptions.Conflict):
+        if not isinstance(
+            error,
+            (neutron_exceptions.BadRequest, neutron_exceptions.Conflict),
+        ):
             return None
         if isinstance(error, neutron_exceptions.MacAddressInUseClient):
             return exception.PortInUse(port_id=self.port['id'])
@@ -269,7 +293,10 @@ class PortBinder(vif_cache.OperationAPI):
             return exception.FixedIpInvalidOnHost(self._not_on_host(_(
                 'network not on this host (its address or subnet belongs to '
                 'another segment)')))
-        return None
+        # Neutron's own words may name hosts, so they are only logged.
+        return exception.PortBindingFailed(self._not_on_host(_(
+            'Neutron refused the binding, and the compute log has its '
+            'reason')))
 
     def _not_on_host(self, cause: str) -> str:
         return _('Cannot bind %(port)s: %(cause)s.') % {
@@ -284,8 +311,7 @@ class PortBinder(vif_cache.OperationAPI):
             if not self._is_users_port:
                 # A create that the client sent twice leaves a twin.
                 twins = port_unbinding.delete_never_bound(
-                    self.client, ports, self.port['network_id'],
-                    spare=self.cache.vifs.keys())
+                    self.client, ports, self.port['network_id'], spare=())
                 ports = [port for port in ports if port['id'] not in twins]
             self.departed = self.cache.rebuild(
                 ports, preserve={port_id: self._is_users_port})

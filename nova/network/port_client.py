@@ -64,7 +64,8 @@ class PortClient:
     """Requests made for one context, as an admin unless said otherwise.
 
     Every method raises PortServiceUnavailable if Neutron gives no usable
-    answer, so an empty result always means that there is nothing.
+    answer. An empty result may still be due to the credentials, so anything
+    that takes from a server checks it with :mod:`nova.network.neutron_view`.
     """
 
     def __init__(self, context: nova_context.RequestContext) -> None:
@@ -113,6 +114,20 @@ class PortClient:
                     if collection != 'floatingips':
                         raise
         return found
+
+    def first(
+        self, collection: str, limit: int, **filters: object,
+    ) -> list[dict[str, ty.Any]]:
+        """The first page of a collection."""
+        with _reading():
+            fetch = getattr(self.admin, f'list_{collection}')
+            pages = fetch(retrieve_all=False, limit=limit, **filters)
+            return next(pages)[collection]
+
+    def has_extension(self, alias: str) -> bool:
+        with _reading():
+            extensions = self.admin.list_extensions()['extensions']
+            return any(each['alias'] == alias for each in extensions)
 
     def update(
         self, port: port_demand.Port, changes: abc.Mapping[str, object],

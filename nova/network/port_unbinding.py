@@ -11,6 +11,7 @@ from nova.network import constants
 from nova.network import neutron
 from nova.network import port_client
 from nova.network import port_demand
+from nova.network import port_origin
 from nova.network import vf_parent
 from nova.network import vif_cache
 
@@ -104,8 +105,8 @@ def delete_never_bound(
     strays = [
         port['id'] for port in ports
         if port['network_id'] == network_id and port['id'] not in spare and
-        not any(port.get(key) for key in (
-            'device_owner', 'name', 'description', constants.BINDING_HOST_ID))]
+        port_origin.is_marked(port) and
+        not port.get(constants.BINDING_HOST_ID)]
     for port_id in strays:
         client.delete(port_id)
     return strays

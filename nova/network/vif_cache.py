@@ -7,14 +7,16 @@ import dataclasses
 import typing as ty
 
 from oslo_concurrency import lockutils
-from oslo_utils import timeutils
 
 from nova.compute import utils as compute_utils
 from nova import context as nova_context
+from nova.network import cache_refresh
 from nova.network import model
 from nova.network import neutron
+from nova.network import pending_ports
 from nova.network import port_client
 from nova.network import port_demand
+from nova.network import port_origin
 from nova import objects
 
 Resource = dict[str, ty.Any]
@@ -121,7 +123,7 @@ class VifCache:
         preserve: abc.Mapping[str, bool] | None = None,
         reuse_dhcp_servers: bool = False,
     ) -> list[str]:
-        """Store what a full refresh would make of the server's ports.
+        """Store what a full refresh would make of the server's bound ports.
 
         :param preserve: ``preserve_on_delete`` for ports that are new.
         :param reuse_dhcp_servers: take known subnets' DHCP addresses from the
@@ -129,29 +131,31 @@ class VifCache:
         :returns: the ids of cached VIFs whose port has left the server while
             the guest may still have them. They stay, to be unplugged.
         """
+        cached, preserve = self.vifs, preserve or {}
+        rows = pending_ports.rows_of(self._context, self._instance.uuid)
+        novas = port_origin.novas_port_ids(cached.values(), rows)
         ports = [
             p for p in ports if p['tenant_id'] == self._instance.project_id]
-        cached = self.vifs
-        preserved = {
-            **{id_: vif['preserve_on_delete'] for id_, vif in cached.items()},
-            **(preserve or {})}
-        snapshot = self._read(ports, reuse_dhcp_servers)
-        vifs = {}
-        for port in ports:
-            if port['id'] not in preserved:
-                preserved[port['id']] = self._is_users(port)
-            vifs[port['id']] = self._api.build_vif(
-                self._context, port, snapshot, preserved[port['id']])
+        bound = [
+            port for port in ports if port['id'] in preserve or
+            cache_refresh.is_bound(port.get('binding:vif_type'))]
+        snapshot = self._read(bound, reuse_dhcp_servers)
+        vifs = {
+            port['id']: self._api.build_vif(
+                self._context, port, snapshot,
+                preserve.get(port['id'], port['id'] not in novas))
+            for port in bound}
 
-        rows = objects.VirtualInterfaceList.get_by_instance_uuid(
-            self._context, self._instance.uuid)
+        # A port that was plugged keeps its VIF when it leaves the server or
+        # loses its binding, because the driver needs the VIF to unplug it.
         plug_order = {row.uuid: row.id for row in rows}
-        left = [id_ for id_ in cached if id_ in plug_order.keys() - vifs]
-        vifs.update((id_, cached[id_]) for id_ in left)
+        kept = [id_ for id_ in cached if id_ in plug_order.keys() - vifs]
+        vifs.update((id_, cached[id_]) for id_ in kept)
         self.store(sorted(
             vifs.values(),
             key=lambda vif: plug_order.get(vif['id'], float('inf'))))
-        return left
+        listed = {port['id'] for port in ports}
+        return [port_id for port_id in kept if port_id not in listed]
 
     def drop(self, port_id: str) -> None:
         vifs = self.vifs
@@ -201,14 +205,3 @@ class VifCache:
                     'subnet_id': subnet['id'], 'ip_address': servers[key]}
                 ports.append({'network_id': key[0], 'fixed_ips': [address]})
         return ports
-
-    def _is_users(self, port: port_demand.Port) -> bool:
-        """Tell a user's port from Nova's, after the cache has lost that."""
-        if port.get('name') or port.get('description'):
-            return True
-        if port.get('binding:vnic_type', 'normal') != model.VNIC_TYPE_NORMAL:
-            return True
-        if not port.get('created_at'):
-            return False
-        return timeutils.parse_isotime(port['created_at']) < (
-            self._instance.created_at.replace(microsecond=0))

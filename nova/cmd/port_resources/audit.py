@@ -57,6 +57,9 @@ class Suspect:
     # Why findings of a kind remain, by kind and port.
     reasons: dict[tuple[Kind, str | None], str] = dataclasses.field(
         default_factory=dict)
+    # From the first look: what a repair would take, and the lost ports of it.
+    at_stake: frozenset[str] = frozenset()
+    lost_port_ids: abc.Set[str] = frozenset()
 
     def look(self) -> server_state.ServerState | None:
         """Look again. Returns None if it is gone, or not settled."""
@@ -130,7 +133,8 @@ def scan(
             if state.is_settled and (found := audit.findings(state)):
                 result.suspects.append(Suspect(
                     audit, state.instance.uuid, state.node_id, found,
-                    list(found)))
+                    list(found), at_stake=server_findings.at_stake(state),
+                    lost_port_ids=state.lost_port_ids))
     return result
 
 

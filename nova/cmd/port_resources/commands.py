@@ -55,7 +55,8 @@ class PortResourcesCommands:
             result = audit.scan(
                 cloud, _hosts(cloud, server_id, host), server_id)
             if repair and result.suspects:
-                repair_module.Repair(cloud).run(result.suspects)
+                repair_module.Repair(cloud).run(
+                    result.suspects, is_named=server_id is not None)
             return {
                 'checked': result.checked,
                 'skipped': result.skipped,

@@ -5,6 +5,7 @@ This process cannot take a server's lock. In its place it uses the record that
 an attach or detach keeps while it runs, and Placement's generations.
 """
 
+import collections
 from collections import abc
 import time
 
@@ -23,6 +24,7 @@ from nova.compute import server_state
 import nova.conf
 from nova import exception
 from nova.i18n import _
+from nova.network import neutron_view
 from nova.network import port_client
 from nova import objects
 from nova.scheduler.client import placement_api
@@ -45,7 +47,14 @@ class Repair:
         self._host_obstacles: dict[str, str | None] = {}
         self._progress = output.Progress()
 
-    def run(self, suspects: abc.Sequence[audit.Suspect]) -> None:
+    def run(
+        self, suspects: abc.Sequence[audit.Suspect], is_named: bool = False,
+    ) -> None:
+        """:param is_named: the operator has asked for just this server."""
+        if not is_named:
+            suspects = _on_plausible_hosts(suspects)
+        if waiting := sum(bool(suspect.at_stake) for suspect in suspects):
+            self._let_settle(waiting)
         for suspect in suspects:
             self._repair_on_host(suspect)
         for _round in range(ROUNDS):
@@ -67,6 +76,10 @@ class Repair:
             return
         self._progress.report(_('Repairing on %s') % host.name)
         reason = self._obstacle(host)
+        if reason is None and (state := suspect.look()) and (
+            not server_findings.at_stake(state) <= suspect.at_stake
+        ):
+            reason = _('it kept changing: run this again')
         if reason is None:
             reason = _("the server is busy, or see its host's log")
             try:
@@ -179,3 +192,24 @@ class Repair:
             suspect.explain(
                 [server_findings.Kind.NO_PROVIDER], reason, port_id)
         return booked
+
+
+def _on_plausible_hosts(
+    suspects: abc.Iterable[audit.Suspect],
+) -> list[audit.Suspect]:
+    """Leave out the hosts on which too many ports seem to be gone."""
+    by_host = collections.defaultdict(list)
+    for suspect in suspects:
+        by_host[suspect.audit.host.name].append(suspect)
+    plausible = []
+    for on_host in by_host.values():
+        if reason := server_findings.implausible_loss(
+            (suspect.lost_port_ids for suspect in on_host),
+            CONF.port_resources.audit_stop_threshold,
+        ):
+            for suspect in on_host:
+                suspect.explain(
+                    server_findings.Kind, neutron_view.describe(reason))
+        else:
+            plausible += on_host
+    return plausible

@@ -205,7 +205,7 @@ class PortResourcesTestCase(
             for host in hosts or self.computes:
                 context = self.cell_context()
                 with self.faults.acting_as('compute'):
-                    self.computes[host].manager._audit_port_resources(context)
+                    self.computes[host].manager.port_audit.run(context)
 
     def in_background(self, function, *args, **kwargs):
         """Run a function in a thread of its own, and return its Future."""

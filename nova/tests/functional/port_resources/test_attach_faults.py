@@ -3,6 +3,9 @@
 
 import time
 
+from oslo_db import exception as db_exceptions
+import oslo_messaging as messaging
+
 from nova import exception
 from nova.tests.functional.port_resources import base
 from nova.tests.functional.port_resources.fixtures import faults
@@ -62,6 +65,45 @@ class OutageTest(FaultTestCase):
         self.assertEqual([], [
             call.name for call in calls
             if call.by == 'compute' and not call.timeout])
+
+
+class TrueCauseTest(FaultTestCase):
+    def test_neutrons_refusal_is_no_outage(self):
+        refusal = faults.Reply(400, {'NeutronError': {
+            'type': 'BadRequest', 'message': 'Not on compute1', 'detail': ''}})
+        self.faults.fail('neutron PUT /ports/*', refusal)
+        self.assertFails(400, 'Neutron refused the binding')
+
+        self.faults.fail('neutron POST /ports', refusal)
+        self.assertAttachFails(
+            self.server, None, 400, 'Neutron refused to create',
+            net_id=self.network()['id'])
+
+    def test_placements_400_is_a_full_host_only_for_a_deleted_provider(self):
+        for detail, status, words in (
+            ('JSON does not validate', 500, "refused Nova's request"),
+            ("Allocation for resource provider 'x' that does not exist.",
+             400, 'no bandwidth'),
+        ):
+            self.faults.fail(
+                'placement PUT *',
+                faults.Reply(400, {'errors': [{'detail': detail}]}),
+                times=faults.ALWAYS)
+            self.assertFails(status, words)
+
+    def test_a_write_that_loses_a_deadlock_is_repeated(self):
+        for pattern, nth, error in (
+            ('create', 1, db_exceptions.DBDeadlock),
+            ('create', 1, messaging.RemoteError('DBDeadlock')),
+            ('create', 1, exception.VirtualInterfaceCreateException),
+            ('create', 2, exception.VirtualInterfaceCreateException),
+            ('destroy', 1, db_exceptions.DBDeadlock),
+        ):
+            rule = self.faults.fail(
+                f'db VirtualInterface.{pattern}', error, nth=nth, times=2)
+            self.assertAttaches(self.server, self.port(egress=10))
+            self.assertEqual(2, rule.hits)
+        self.assertBooksBalance()
 
 
 class UndoTest(FaultTestCase):

@@ -83,7 +83,7 @@ class ScaleTest(drift.DriftTestCase):
         def one_pass():
             start = time.perf_counter()
             with self.faults.exempt():
-                self.computes['compute1'].manager._audit_port_resources(
+                self.computes['compute1'].manager.port_audit.run(
                     self.cell_context())
             return time.perf_counter() - start
 
