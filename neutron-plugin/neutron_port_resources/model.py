@@ -83,6 +83,12 @@ class Port:
             return self.profile.get('parent_ifname') or None
         return None
 
+    @property
+    def is_switchdev(self) -> bool:
+        """Whether the port's VF is offloaded from a bridge."""
+        capabilities = self.profile.get('capabilities')
+        return isinstance(capabilities, list) and 'switchdev' in capabilities
+
     def mapped_to(self, mapping: abc.Mapping[str, str]) -> 'Port':
         """This port with another mapping, and its other keys as they are."""
         profile = {k: v for k, v in self.profile.items() if k != ALLOCATION}

@@ -11,6 +11,7 @@ from neutron_lib.placement import utils as placement_utils
 from neutron_lib.plugins import directory
 from oslo_log import log as logging
 
+from neutron_port_resources import drivers
 from neutron_port_resources import exceptions
 from neutron_port_resources import model
 from neutron_port_resources import placement
@@ -59,9 +60,9 @@ class Finder:
         if mapped in allocation.providers and not _in_doubt(change, group):
             return mapped
         if group.kind is model.Kind.BANDWIDTH:
-            found = self._links(change, mapped)
+            found = self._links(change, mapped, allocation)
         else:
-            found = self._switches(change, group)
+            found = self._switches(change, group, allocation)
         if not found:
             if self._has_providers(change):
                 raise exceptions.GuaranteeNotOffered()
@@ -80,12 +81,13 @@ class Finder:
 
     def _links(
         self, change: model.Change, mapped: str | None,
+        allocation: placement.Allocation,
     ) -> list[placement.Provider]:
         """The bridges or PFs that could carry a port's traffic."""
         port, physnets = change.after, change.wiring.physnets
         found = list(dict.fromkeys(
-            provider for physnet in physnets
-            for provider in self._near(change, _network_trait(physnet))))
+            provider for physnet in physnets for provider in self._near(
+                change, allocation, _network_trait(physnet))))
         functions = [
             provider for provider in found
             if provider.agent_type == constants.AGENT_TYPE_NIC_SWITCH]
@@ -100,25 +102,34 @@ class Finder:
 
     def _switches(
         self, change: model.Change, group: model.Group,
+        allocation: placement.Allocation,
     ) -> list[placement.Provider]:
         """The switches that could process a port's packets."""
         return [
-            provider for provider in self._near(change)
+            provider for provider in self._near(change, allocation)
             if not provider.device
             and self._resource_classes(provider.uuid) >= set(group.resources)]
 
     def _near(
-        self, change: model.Change, *traits: str,
+        self, change: model.Change, allocation: placement.Allocation,
+        *traits: str,
     ) -> list[placement.Provider]:
-        """Providers with some traits, of the agent that bound the port."""
+        """Providers with some traits, of the driver that binds the port."""
         port = change.after
-        agent_type = _agent_type(change.wiring.driver)
         hypervisors = self._hypervisors(port.host)
         vnic_trait = placement_utils.vnic_type_trait(port.vnic_type)
-        return [
+        able = [
             provider for provider in self._providers_with(vnic_trait, *traits)
-            if agent_type in (None, provider.agent_type)
-            and any(_same_host(provider.hypervisor, h) for h in hypervisors)]
+            if drivers.binds(change, provider)]
+        on_host = [
+            provider for provider in able
+            if any(_same_host(provider.hypervisor, h) for h in hypervisors)]
+        # OVN's agents do not report their hypervisor. Where that is not named
+        # like the host, only the server's allocation leads to it.
+        return on_host or [
+            provider for provider in able
+            if drivers.is_ovn(provider)
+            and provider.root in allocation.providers]
 
     def _has_providers(self, change: model.Change) -> bool:
         """Whether any host reports bandwidth for the port's network."""
@@ -149,9 +160,12 @@ def _in_doubt(change: model.Change, group: model.Group) -> bool:
     """Whether the port may not be where it was booked.
 
     Stock Nova books the first segment of a network, and on any of its PFs.
+    An earlier release of this plugin booked a switchdev port on its PF.
     """
+    port = change.after
     return group.kind is model.Kind.BANDWIDTH and (
-        change.wiring.multi_segment or bool(change.after.parent_interface))
+        change.wiring.multi_segment or bool(port.parent_interface)
+        or port.is_switchdev)
 
 
 def _require_same_tree(
@@ -167,13 +181,6 @@ def _network_trait(physnet: str | None) -> str:
         placement_utils.physnet_trait(physnet) if physnet
         else placement_constants.TRAIT_NETWORK_TUNNEL)
     return trait
-
-
-def _agent_type(driver_name: str | None) -> str | None:
-    drivers = directory.get_plugin().mechanism_manager.mech_drivers
-    if driver_name not in drivers:
-        return None
-    return getattr(drivers[driver_name].obj, 'agent_type', None)
 
 
 def _same_host(one: str, other: str) -> bool:

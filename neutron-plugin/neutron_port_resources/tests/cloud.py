@@ -136,6 +136,9 @@ class Cloud:
         self.admin = self.neutron_as(PROJECT, 'admin,member,reader,service')
         self.member = self.neutron_as(PROJECT, 'member,reader')
         self._add_hosts()
+        self.read_providers()
+
+    def read_providers(self):
         self.providers = {
             provider['name']: provider['uuid'] for provider in self.placement(
                 'GET', '/resource_providers')['resource_providers']}
@@ -158,18 +161,21 @@ class Cloud:
         head.get_metadata().create_all(db_api.CONTEXT_WRITER.get_engine())
         return config.load_paste_app('neutron')
 
+    def add_root(self, name):
+        root = uuidutils.generate_uuid()
+        self.placement(
+            'POST', '/resource_providers', {'name': name, 'uuid': root})
+        self.placement('PUT', f'/resource_providers/{root}/inventories', {
+            'resource_provider_generation': 0,
+            'inventories': {'VCPU': {'total': 1000}}})
+
     def _add_hosts(self):
         plugin = directory.get_plugin()
         # Report at once: a second thread would meet SQLite's lock.
         reporter = directory.get_plugin('placement_report')
         reporter._batch_notifier.queue_event = lambda report: report()
         for host in HOSTS:
-            root = uuidutils.generate_uuid()
-            self.placement(
-                'POST', '/resource_providers', {'name': host, 'uuid': root})
-            self.placement('PUT', f'/resource_providers/{root}/inventories', {
-                'resource_provider_generation': 0,
-                'inventories': {'VCPU': {'total': 1000}}})
+            self.add_root(host)
             for report in _agent_reports(host):
                 plugin.create_or_update_agent(
                     context.get_admin_context(), report)
@@ -194,19 +200,21 @@ def _pooled_sqlite():
     return mock.patch.object(engines, '_create_engine', pooled)
 
 
-def _agent_reports(host):
-    def report(binary, agent_type, kbps, devices, **configurations):
-        return {
-            'host': host, 'binary': binary, 'agent_type': agent_type,
-            'topic': constants.L2_AGENT_TOPIC, 'start_flag': True,
-            'configurations': {
-                constants.RP_BANDWIDTHS: {
-                    device: {'egress': kbps, 'ingress': kbps}
-                    for device in devices},
-                constants.RP_INVENTORY_DEFAULTS: {},
-                'resource_provider_hypervisors': dict.fromkeys(devices, host),
-                **configurations}}
+def agent_report(host, binary, agent_type, kbps, devices, **configurations):
+    return {
+        'host': host, 'binary': binary, 'agent_type': agent_type,
+        'topic': constants.L2_AGENT_TOPIC, 'start_flag': True,
+        'configurations': {
+            constants.RP_BANDWIDTHS: {
+                device: {'egress': kbps, 'ingress': kbps}
+                for device in devices},
+            constants.RP_INVENTORY_DEFAULTS: {},
+            'resource_provider_hypervisors': dict.fromkeys(devices, host),
+            **configurations}}
 
+
+def _agent_reports(host):
+    report = functools.partial(agent_report, host)
     yield report(
         constants.AGENT_PROCESS_OVS, constants.AGENT_TYPE_OVS,
         100_000, ['br-test', 'br-other'], tunnel_types=['vxlan'],

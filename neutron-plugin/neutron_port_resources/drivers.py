@@ -1,0 +1,41 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Tell whether a provider is of the mechanism driver that binds a port.
+
+The traits do not tell, as bridges carry the direct vNIC trait too. The agent
+type in the provider's name does.
+"""
+
+from neutron.common.ovn import constants as ovn_constants
+from neutron_lib.api.definitions import portbindings
+from neutron_lib import constants
+from neutron_lib.plugins import directory
+
+from neutron_port_resources import model
+from neutron_port_resources import placement
+
+_BRIDGE_AGENTS = (constants.AGENT_TYPE_OVS, *ovn_constants.OVN_CONTROLLER_TYPES)
+
+
+def is_ovn(provider: placement.Provider) -> bool:
+    return provider.agent_type in ovn_constants.OVN_CONTROLLER_TYPES
+
+
+def binds(change: model.Change, provider: placement.Provider) -> bool:
+    """Whether the provider's driver has bound the port, or else could."""
+    name = change.wiring.driver
+    if name == ovn_constants.OVN_ML2_MECH_DRIVER_NAME:
+        # This driver has no agent_type, though its providers' names have one.
+        return is_ovn(provider)
+    loaded = directory.get_plugin().mechanism_manager.mech_drivers.get(name)
+    if agent_type := loaded and getattr(loaded.obj, 'agent_type', None):
+        return bool(provider.agent_type == agent_type)
+    return not _refuses(provider.agent_type, change.after)
+
+
+def _refuses(agent_type: str, port: model.Port) -> bool:
+    """The rule of the drivers' own ``bind_port``."""
+    if agent_type == constants.AGENT_TYPE_NIC_SWITCH:
+        return port.is_switchdev and port.vnic_type == portbindings.VNIC_DIRECT
+    return (
+        agent_type in _BRIDGE_AGENTS and not port.is_switchdev
+        and port.vnic_type in ovn_constants.EXTERNAL_PORT_TYPES)
