@@ -13,7 +13,8 @@ from neutron_lib.plugins import directory
 from neutron_port_resources import model
 from neutron_port_resources import placement
 
-_BRIDGE_AGENTS = (constants.AGENT_TYPE_OVS, *ovn_constants.OVN_CONTROLLER_TYPES)
+_BRIDGE_AGENTS = (
+    constants.AGENT_TYPE_OVS, *ovn_constants.OVN_CONTROLLER_TYPES)
 
 
 def is_ovn(provider: placement.Provider) -> bool:

@@ -6,6 +6,7 @@ Nova cannot update a stored pin, which would tie the server's later moves to
 PFs of that name.
 """
 
+import collections
 from collections import abc
 import dataclasses
 import typing as ty
@@ -18,9 +19,10 @@ from nova import exception
 from nova.i18n import _
 from nova.network import model
 from nova.network import port_groups
+from nova.network import vf_binding
+from nova.network import vf_supply
 from nova import objects
 from nova.pci import free_pools
-from nova.pci import parent_interface
 from nova.pci import pf_pins
 from nova.scheduler.client import pf_rebooking
 from nova.scheduler.client import report
@@ -64,7 +66,8 @@ class BookedPFs:
         def pinned_check(*args: ty.Any) -> _Result:
             try:
                 return self._walk(
-                    lambda: check_destination(*args), self._live_refusals())
+                    lambda: check_destination(*args), self._live_refusals(),
+                    live=True)
             except (
                 exception.ComputeResourcesUnavailable,
                 exception.PciDeviceRequestFailed,
@@ -79,31 +82,54 @@ class BookedPFs:
 
     def _walk(
         self, claim: abc.Callable[[], _Result], refusals: _Errors,
+        live: bool = False,
     ) -> _Result:
-        """Claim on the booked PFs, or failing that on others of the host."""
-        groups = self._bandwidth_groups()
+        """Claim on the booked links, or failing that on others of the host."""
+        ports = self._guaranteed_ports(live)
         # In the older request format a group's id is its port's, and upstream
         # has pinned the request. Those pins it keeps current by itself.
         upstream_pins = self.provider_mapping or {}
         clear_pins(self.instance, keep=upstream_pins)
         try:
-            pinned = self._pin(groups)
-            rebooking = pf_rebooking.Rebooking(
-                self.context, self.report_client, self.instance.uuid, pinned,
-                isolate=bool(pinned) and self._isolates_groups())
-            while True:
-                try:
-                    return claim()
-                except refusals:
-                    if not pinned or not rebooking.book_next():
-                        raise
-                LOG.info(
-                    'The claim failed on the booked PFs. Trying others.',
-                    instance=self.instance)
-                self._update_mapping(pinned)
-                self._pin(groups)
+            if not ports:
+                return claim()
+            return self._claim_for(ports, claim, refusals)
         finally:
             clear_pins(self.instance, keep=upstream_pins)
+
+    def _claim_for(
+        self, ports: abc.Mapping[str, port_groups.Guaranteed],
+        claim: abc.Callable[[], _Result], refusals: _Errors,
+    ) -> _Result:
+        providers = self.report_client.get_providers_in_tree(
+            self.context, next(iter(ports.values())).group.provider_uuids[0])
+        names = {provider['uuid']: provider['name'] for provider in providers}
+        bookings = self._bookings(ports, names)
+        node_uuid = providers[0]['root_provider_uuid']
+        supply = vf_supply.Supply.of_node(self.context, node_uuid)
+        # No other link would give a whole PF that the host lacks.
+        movable = [
+            ports[port_id] for port_id, (port, link) in bookings.items()
+            if port.takes_vf or not port.binds(link)]
+        groups = [each.group for each in movable]
+        rebooking = pf_rebooking.Rebooking(
+            self.context, self.report_client, self.instance.uuid, groups,
+            self._isolates_groups(),
+            {each.group.requester_id: each.port for each in movable})
+        errors: _Errors = (*refusals, exception.ComputeResourcesUnavailable)
+        while True:
+            try:
+                self._pin(bookings, supply)
+                return claim()
+            except errors:
+                if not groups or not rebooking.book_next():
+                    raise
+            LOG.info(
+                'The claim failed on the booked links. Trying others.',
+                instance=self.instance)
+            self._update_mapping(groups)
+            bookings = self._bookings(ports, names)
+            supply = vf_supply.Supply.of_node(self.context, node_uuid)
 
     def _live_refusals(self) -> _Errors:
         # With a NUMA topology the VFs are first tested as part of that claim.
@@ -118,49 +144,60 @@ class BookedPFs:
         extra_specs = self.request_spec.flavor.extra_specs
         return bool(extra_specs.get('group_policy') == 'isolate')
 
-    def _bandwidth_groups(self) -> 'dict[str, objects.RequestGroup]':
-        """Port id to bandwidth group, for the ports with a PCI request."""
+    def _guaranteed_ports(
+        self, live: bool,
+    ) -> dict[str, port_groups.Guaranteed]:
+        """The ports with both bandwidth and a PCI request, by id."""
         if not self.request_spec or not self.provider_mapping:
             return {}
         requests = pf_pins.port_requests(self.instance.pci_requests)
-        return port_groups.bandwidth_groups(
+        found = port_groups.guaranteed(
             self.context, [request.requester_id for request in requests],
             self.request_spec.requested_resources)
+        return {
+            port_id: port_groups.Guaranteed(
+                dataclasses.replace(each.port, keeps_capabilities=live),
+                each.group)
+            for port_id, each in found.items()}
+
+    def _bookings(
+        self, ports: abc.Mapping[str, port_groups.Guaranteed],
+        provider_names: abc.Mapping[str, str],
+    ) -> dict[str, vf_supply.Booking]:
+        """Each port with the link that it is booked on now, by port id."""
+        bookings = {}
+        for port_id, each in ports.items():
+            name = provider_names.get(each.group.provider_uuids[0], '')
+            if link := vf_binding.Link.from_name(name):
+                bookings[port_id] = (each.port, link)
+            elif each.port.takes_vf or not name:
+                LOG.error(
+                    'Port %s is booked on provider %s, whose name is not in '
+                    'the form host:agent:device.', port_id, name,
+                    instance=self.instance)
+                raise exception.ComputeResourcesUnavailable(
+                    reason=_('The link that is booked for port %s names no '
+                             'physical function') % port_id)
+        return bookings
 
     def _pin(
-        self, groups: 'abc.Mapping[str, objects.RequestGroup]',
-    ) -> 'list[objects.RequestGroup]':
-        """Pin the ports' requests. Return the groups that are on a PF."""
-        if not groups:
-            return []
-        pinned = []
+        self, bookings: abc.Mapping[str, vf_supply.Booking],
+        supply: vf_supply.Supply,
+    ) -> None:
+        """Limit each port's request to the VFs that its link can serve."""
+        wanted = collections.Counter(
+            link for port, link in bookings.values() if port.takes_vf)
         for request in pf_pins.port_requests(self.instance.pci_requests):
-            port_id = request.requester_id
-            if port_id not in groups:
+            if request.requester_id not in bookings:
                 continue
-            pf = None
-            if pf_pins.is_for_vf(request):
-                pf = self._usable_pf_of(port_id, groups[port_id])
-            pf_pins.pin(request, pf)
-            if pf:
-                pinned.append(groups[port_id])
-        return pinned
-
-    def _usable_pf_of(
-        self, port_id: str, group: 'objects.RequestGroup',
-    ) -> str | None:
-        name = self.report_client.get_resource_provider_name(
-            self.context, group.provider_uuids[0])
-        try:
-            return parent_interface.from_provider_name(name)
-        except parent_interface.UnusableProviderName as error:
-            LOG.error(
-                'Port %s is booked on provider %s, whose name is not in the '
-                'form host:agent:device.', port_id, name,
-                instance=self.instance)
-            raise exception.ComputeResourcesUnavailable(
-                reason=_('The link that is booked for port %s names no '
-                         'physical function') % port_id) from error
+            port, link = bookings[request.requester_id]
+            if not supply.can_bind(port, link):
+                raise exception.ComputeResourcesUnavailable(
+                    reason=_('Port %s cannot be bound on the link that is '
+                             'booked for it') % request.requester_id)
+            pf_pins.pin_to_any(
+                request,
+                supply.pins(port, link, wanted[link]) if port.takes_vf else [])
 
     def _update_mapping(
         self, groups: 'abc.Iterable[objects.RequestGroup]',

@@ -1,18 +1,24 @@
 # SPDX-License-Identifier: Apache-2.0
-"""On a revert, map each port to the PF whose VF it gets back.
+"""On a revert, map each port to the link of the VF that it gets back.
 
 Upstream rebuilds the mapping from the amounts in the allocation alone, and so
-can give two ports each other's PF.
+can give two ports each other's PF, or a bridge that cannot bind one of them.
 """
 
 import collections
 from collections import abc
+import functools
+import itertools
 
 from nova import context as nova_context
 from nova.network import port_groups
+from nova.network import vf_binding
 from nova import objects
 from nova.pci import pf_pins
 from nova.scheduler.client import report
+
+# The mappings grow exponentially with the number of ports.
+_MAX_MAPPINGS_WEIGHED = 10_000
 
 
 def match_source_vfs(
@@ -25,41 +31,72 @@ def match_source_vfs(
     """Correct ``provider_mapping``, which the ports are about to get."""
     if not request_spec or not provider_mapping or len(provider_mapping) < 2:
         return
-    parent_of = _source_parents(instance)
-    groups = port_groups.bandwidth_groups(
-        context, parent_of, request_spec.requested_resources)
+    devices = _source_devices(instance)
+    ports = port_groups.guaranteed(
+        context, devices, request_spec.requested_resources)
+    groups = {port_id: each.group for port_id, each in ports.items()}
     guessed = {
         port_id: group.provider_uuids[0] for port_id, group in groups.items()}
     if len(set(guessed.values())) < 2:
         return
 
-    pf_of = pf_pins.pfs_by_provider(
-        {'uuid': uuid,
-         'name': report_client.get_resource_provider_name(context, uuid)}
-        for uuid in set(guessed.values()))
-    provider_of = {pf: uuid for uuid, pf in pf_of.items()}
-    matched = {
-        port_id: provider_of.get(parent_of[port_id], guess)
-        for port_id, guess in guessed.items()}
-    # They differ if stock Nova took a VF from another PF than it booked. The
-    # ports must then go on saying what Placement holds.
-    if _amounts(groups, matched) == _amounts(groups, guessed):
-        for port_id, group in groups.items():
-            provider_mapping[group.requester_id] = [matched[port_id]]
+    links = {
+        uuid: vf_binding.Link.from_name(
+            report_client.get_resource_provider_name(context, uuid))
+        for uuid in set(guessed.values())}
+
+    @functools.cache
+    def traits(uuid: str) -> set[str]:
+        return report_client.get_provider_traits(context, uuid).traits
+
+    def options(port_id: str, by_parent: bool) -> list[str]:
+        """The providers that could carry a port, with upstream's first."""
+        guess = guessed[port_id]
+        return [
+            uuid for uuid in sorted(links, key=lambda uuid: uuid != guess)
+            if _could_carry(
+                links[uuid], ports[port_id].port, devices[port_id], by_parent)
+            and (uuid == guess or
+                 groups[port_id].required_traits <= traits(uuid))]
+
+    # No mapping agrees with the parents if stock Nova took a VF from another
+    # PF than it booked. The ports must then go on saying what Placement holds.
+    held = _amounts(groups, guessed)
+    for by_parent in (True, False):
+        choices = itertools.product(*(options(p, by_parent) for p in groups))
+        for choice in itertools.islice(choices, _MAX_MAPPINGS_WEIGHED):
+            matched = dict(zip(groups, choice, strict=True))
+            if _amounts(groups, matched) == held:
+                for port_id, group in groups.items():
+                    provider_mapping[group.requester_id] = [matched[port_id]]
+                return
 
 
-def _source_parents(instance: 'objects.Instance') -> dict[str, str]:
-    """Port id to the parent interface of the VF that it had."""
+def _could_carry(
+    link: vf_binding.Link | None, port: vf_binding.Port,
+    device: 'objects.PciDevice', by_parent: bool,
+) -> bool:
+    if link is None:
+        return True
+    parent = device.extra_info.get(pf_pins.TAG)
+    if by_parent and parent and link.pf not in (None, parent):
+        return False
+    return port.binds(link, vf_binding.is_switchdev(device))
+
+
+def _source_devices(
+    instance: 'objects.Instance',
+) -> 'dict[str, objects.PciDevice]':
+    """Port id to the device that it had."""
     move = instance.migration_context
     if not move:
         return {}
-    parents = {
-        device.request_id: device.extra_info.get(pf_pins.TAG)
-        for device in move.old_pci_devices or ()}
+    devices = {
+        device.request_id: device for device in move.old_pci_devices or ()}
     return {
-        request.requester_id: parents[request.request_id]
+        request.requester_id: devices[request.request_id]
         for request in pf_pins.port_requests(move.old_pci_requests)
-        if parents.get(request.request_id)}
+        if request.request_id in devices}
 
 
 def _amounts(

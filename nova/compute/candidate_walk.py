@@ -11,8 +11,9 @@ from nova.compute import server_allocation
 from nova.compute import undo as undo_steps
 from nova import exception
 from nova.network import port_demand
+from nova.network import vf_binding
+from nova.network import vf_supply
 from nova import objects
-from nova.pci import parent_interface
 from nova.pci import pf_pins
 from nova.pci import request as pci_requests
 from nova.scheduler.client import placement_api
@@ -46,6 +47,7 @@ class CandidateWalk:
         self._network = network
         self._pci_request = pci_request
         self._demand = port_demand.PortDemand.from_port(port).mapped_to({})
+        self._vf_port = vf_binding.Port.from_port(port)
         self._provider_names: dict[str, str] = {}
 
     def claim_first_that_fits(self, undo: undo_steps.Undo) -> Claim:
@@ -77,7 +79,10 @@ class CandidateWalk:
         if search.physnet and self._pci_request:
             for spec in self._pci_request.spec:
                 spec[pci_requests.PCI_NET_TAG] = search.physnet
-        candidates = search.candidates
+        self._vf_port = self._vf_port.on_physnet(search.physnet)
+        candidates = list(filter(self._can_bind, search.candidates))
+        if search.candidates and not candidates and not self._has_a_link():
+            raise _DoesNotFit(port_candidates.Cause.NOT_ON_HOST)
         causes: list[port_candidates.Cause] = []
         held = server.allocation.read() if candidates else None
         if held and self._flavor_isolates_groups():
@@ -103,27 +108,50 @@ class CandidateWalk:
         raise _DoesNotFit(*causes or port_candidates.why_none(
             server.placement, server.node_id, search.demands))
 
+    def _can_bind(self, candidate: port_demand.PortDemand) -> bool:
+        link = self._link_of(candidate) if self._pci_request else None
+        if link is None or self._supply().can_bind(self._vf_port, link):
+            return True
+        self._log_misfit(candidate, 'Neutron would not bind it there')
+        return False
+
+    def _has_a_link(self) -> bool:
+        """Whether any link of the host could bind the port, however full."""
+        group = self._demand.bandwidth_group
+        assert group is not None
+        traits = (
+            group.traits - group.physnet_traits | self._vf_port.physnet_traits)
+        names = self._server.placement.provider_names(
+            self._server.node_id, required=','.join(sorted(traits)))
+        supply = self._supply()
+        return any(
+            link and supply.can_bind(self._vf_port, link)
+            for link in map(vf_binding.Link.from_name, names.values()))
+
     def _take(
         self, candidate: port_demand.PortDemand,
         booking: server_allocation.Booking,
         held: placement_api.Allocation | None,
     ) -> None:
-        request, link = self._pci_request, candidate.bandwidth_group
-        if not (request and link and pf_pins.is_for_vf(request)):
+        request, group = self._pci_request, candidate.bandwidth_group
+        if not (request and group and pf_pins.is_for_vf(request)):
             booking.make(held)
             if request:
                 self._claim_device(request)
             return
 
-        parent = self._parent_interface(candidate.mapping[link.id])
+        link = self._link_of(candidate)
+        if link is None:
+            raise _DoesNotFit(port_candidates.Cause.NO_PARENT_INTERFACE)
         booking.make(held)
-        pf_pins.pin(request, parent)
+        pf_pins.pin_to_any(request, self._supply().pins(self._vf_port, link))
         try:
             device = self._claim_device(request)
         finally:
             # Stored, it would tie every move on stock Nova to this PF's name.
             pf_pins.pin(request, None)
-        if parent is None and not self._is_offloaded(device):
+        # A pin cannot tell apart the VFs of one PF, and those may differ.
+        if not self._vf_port.binds(link, vf_binding.is_switchdev(device)):
             self._server.pci.release({request.request_id})
             raise _DoesNotFit(port_candidates.Cause.NO_FREE_VF)
 
@@ -135,23 +163,21 @@ class CandidateWalk:
             raise _DoesNotFit(port_candidates.Cause.NO_FREE_VF)
         return device
 
-    def _parent_interface(self, provider: str) -> str | None:
-        server = self._server
+    def _link_of(
+        self, candidate: port_demand.PortDemand,
+    ) -> vf_binding.Link | None:
+        server, group = self._server, candidate.bandwidth_group
+        if group is None:
+            return None
         if not self._provider_names:
             self._provider_names = server.placement.provider_names(
                 server.node_id)
-        try:
-            return parent_interface.from_provider_name(
-                self._provider_names.get(provider, ''))
-        except parent_interface.UnusableProviderName:
-            raise _DoesNotFit(
-                port_candidates.Cause.NO_PARENT_INTERFACE) from None
+        return vf_binding.Link.from_name(
+            self._provider_names.get(candidate.mapping[group.id], ''))
 
-    def _is_offloaded(self, device: 'objects.PciDevice') -> bool:
-        """Whether the VF's traffic crosses a bridge, and not just its PF."""
-        profile = self._port.get('binding:profile') or {}
-        return 'switchdev' in (
-            *device.network_caps, *profile.get('capabilities', ()))
+    def _supply(self) -> vf_supply.Supply:
+        pci = self._server.pci
+        return vf_supply.Supply(pci.host_pools(), pci.host_devices())
 
     def _flavor_isolates_groups(self) -> bool:
         extra_specs = self._server.instance.flavor.extra_specs

@@ -11,6 +11,7 @@ from nova.network import model
 from nova.network import port_client
 from nova.network import port_demand
 from nova.network import port_segments
+from nova.network import vf_binding
 from nova.pci import parent_interface
 from nova.scheduler.client import links
 from nova.scheduler.client import placement_api
@@ -63,7 +64,9 @@ def choose(
 
     :param parent: the PF of the port's VF, if it has one.
     """
-    able = [link for link in node_links if link.could_carry(group)]
+    able = [
+        link for link in node_links if link.could_carry(group) and
+        vf_binding.could_have_bound(port, link.name)]
     if not able:
         raise Uncertain('no provider on its host offers that for its network')
     is_vf = port.get('binding:vnic_type') in model.VNIC_TYPES_SRIOV and (

@@ -106,10 +106,15 @@ def wrong_pfs(
 ) -> abc.Iterator[Finding]:
     pfs = pf_pins.pfs_by_provider(
         {'uuid': uuid, 'name': name} for uuid, name in provider_names.items())
+    offloaded = {
+        port['id'] for port in state.ports
+        if port.get('binding:vif_type') == model.VIF_TYPE_OVS}
     for demand in state.demands:
         link, device = demand.bandwidth_group, state.device_of(demand.port_id)
         if link and link.provider in pfs and device:
             booked, parent = pfs[link.provider], parent_of(device)
+            if demand.port_id in offloaded:
+                parent = 'a bridge'
             if parent not in (None, booked):
                 yield Finding(
                     Kind.WRONG_PF, demand.port_id, link.provider,

@@ -8,6 +8,7 @@ BRIDGE_AGENTS = frozenset({
     'OVN Controller agent',
     'OVN Controller Gateway agent',
 })
+SRIOV_AGENT = 'NIC Switch agent'
 
 
 class UnusableProviderName(ValueError):
@@ -21,3 +22,8 @@ def from_provider_name(name: str) -> str | None:
         raise UnusableProviderName(name)
     _host, agent, device = parts
     return None if agent in BRIDGE_AGENTS else device
+
+
+def agent_in(name: str) -> str:
+    """The agent in the name of its own provider, or of one of its devices."""
+    return name.partition(':')[2].partition(':')[0]

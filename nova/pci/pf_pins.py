@@ -2,11 +2,13 @@
 """Tie a port's PCI request to one physical function. No I/O happens here.
 
 A *pin* is the ``parent_ifname`` tag in the request's spec. It limits the
-claim to the VFs of the PF with that interface name.
+claim to the VFs of the PF with that interface name. A tag of None matches
+the VFs whose PF has no known name, and several specs are alternatives.
 """
 
 import collections
 from collections import abc
+import math
 import typing as ty
 
 from nova import objects
@@ -36,11 +38,20 @@ def is_for_vf(request: 'objects.InstancePCIRequest') -> bool:
 
 def pin(request: 'objects.InstancePCIRequest', pf: str | None) -> None:
     """Limit the request to the VFs of ``pf``; None lifts the limit."""
+    pin_to_any(request, [pf] if pf else [])
+
+
+def pin_to_any(
+    request: 'objects.InstancePCIRequest', tags: abc.Sequence[str | None],
+) -> None:
+    """Limit the request to the VFs with one of the tags, if there are any."""
+    plain: list[dict[str, ty.Any]] = []
     for spec in request.spec:
-        if pf:
-            spec[TAG] = pf
-        else:
-            spec.pop(TAG, None)
+        spec.pop(TAG, None)
+        if spec not in plain:
+            plain.append(spec)
+    request.spec[:] = [
+        {**spec, TAG: tag} for spec in plain for tag in tags] or plain
 
 
 def clear(requests: 'abc.Iterable[objects.InstancePCIRequest]') -> None:
@@ -56,9 +67,10 @@ def pinned_first(
     Devices are handed out greedily, so a request that could use any PF must
     not come first and take the last VF of a PF that another one needs.
     """
-    return sorted(
-        requests,
-        key=lambda request: not any(TAG in spec for spec in request.spec))
+    def breadth(request: 'objects.InstancePCIRequest') -> float:
+        return sum(TAG in spec for spec in request.spec) or math.inf
+
+    return sorted(requests, key=breadth)
 
 
 def free_vfs(

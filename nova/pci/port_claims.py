@@ -2,6 +2,7 @@
 """Claim and release the PCI devices of one server's ports."""
 
 from collections import abc
+import typing as ty
 
 from nova.compute import resource_tracker
 from nova import context as nova_context
@@ -24,10 +25,19 @@ class PortClaims:
 
     def devices(self) -> list['objects.PciDevice']:
         """The server's devices on this host, claimed or allocated."""
-        pci_tracker = self._tracker.pci_tracker
         return [
-            device for device in (pci_tracker.pci_devs if pci_tracker else ())
+            device for device in self.host_devices()
             if device.instance_uuid == self._instance.uuid]
+
+    def host_devices(self) -> list['objects.PciDevice']:
+        """All the devices of this host, whoever has them."""
+        pci_tracker = self._tracker.pci_tracker
+        return list(pci_tracker.pci_devs) if pci_tracker else []
+
+    def host_pools(self) -> list[dict[str, ty.Any]]:
+        """The pools of this host's free devices."""
+        pci_tracker = self._tracker.pci_tracker
+        return list(pci_tracker.stats.pools) if pci_tracker else []
 
     def claim(
         self, request: 'objects.InstancePCIRequest',

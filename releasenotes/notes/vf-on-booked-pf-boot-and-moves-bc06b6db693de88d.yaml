@@ -6,8 +6,3 @@ fixes:
     migration, revert, evacuation and unshelve. The scheduler prefers a PF
     that has a free VF, and a claim that loses its VF to another server books
     another PF of the same host.
-upgrade:
-  - |
-    A port that is booked on a PF can use only VFs whose parent interface the
-    hypervisor reports. With the libvirt driver, these are the VFs that have
-    had a network device on the host.

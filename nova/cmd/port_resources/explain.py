@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """``explain``: a dry run of the candidate walk. It writes nothing."""
 
-import collections
 from collections import abc
 import typing as ty
 
@@ -9,14 +8,13 @@ from oslo_utils import uuidutils
 
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
-from nova.compute import server_findings
 from nova.compute import vm_states
 from nova.i18n import _
 from nova.network import model
 from nova.network import port_demand
+from nova.network import vf_binding
+from nova.network import vf_supply
 from nova import objects
-from nova.objects import fields
-from nova.pci import parent_interface
 from nova.scheduler.client import links
 from nova.scheduler.client import port_candidates
 
@@ -97,10 +95,9 @@ class _Walk:
         [network] = cloud.neutron.find('networks', 'id', [port['network_id']])
         self._search = port_candidates.search(
             cloud.placement, cloud.neutron, node.uuid, port, network)
-        self._free_vfs = collections.Counter(
-            server_findings.parent_of(device) for device in
-            objects.PciDeviceList.get_by_compute_node(host.context, node.id)
-            if device.status == fields.PciDeviceStatus.AVAILABLE)
+        self._vf_port = vf_binding.Port.from_port(port).on_physnet(
+            self._search.physnet)
+        self._supply = vf_supply.Supply.of_node(host.context, node.uuid)
 
     def rows(self) -> list[dict[str, ty.Any]]:
         demand = port_demand.PortDemand.from_port(self._port)
@@ -151,16 +148,21 @@ class _Walk:
     def _vf_obstacle(
         self, group: port_demand.Group, link: links.Link,
     ) -> str | None:
-        vnic_type = self._port.get('binding:vnic_type')
+        port = self._vf_port
         if not group.is_bandwidth or (
-            vnic_type not in model.VNIC_TYPES_SRIOV or
-            vnic_type == model.VNIC_TYPE_DIRECT_PHYSICAL
+            port.vnic_type not in model.VNIC_TYPES_SRIOV
         ):
             return None
-        try:
-            parent = parent_interface.from_provider_name(link.name)
-        except parent_interface.UnusableProviderName:
-            return _('its name gives no parent interface')
-        if parent and not self._free_vfs[parent]:
-            return _('no free VF on %s') % parent
+        booked = vf_binding.Link.from_name(link.name)
+        if booked is None:
+            unusable = _('its name gives no parent interface')
+            return unusable if port.takes_vf else None
+        if not self._supply.can_bind(port, booked):
+            return (
+                _('the SR-IOV agent binds no switchdev port') if booked.pf else
+                _('a bridge binds only switchdev ports'))
+        if not self._supply.fits([(port, booked)]):
+            return (
+                _('no free VF on %s') % booked.pf if booked.pf else
+                _('no free switchdev VF'))
         return None

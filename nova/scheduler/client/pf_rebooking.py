@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Move the bandwidth that a server has booked to other PFs of the same host.
+"""Move the bandwidth that a server has booked to other links of its host.
 
 The scheduler cannot reserve a VF. Servers that are scheduled together are
 all offered the same PF, and those that reach the host last find it empty.
+Nor does the scheduler look at every host, so a port may come booked on a link
+that cannot bind it.
 """
 
 import collections
@@ -16,8 +18,10 @@ from oslo_log import log as logging
 
 from nova import context as nova_context
 from nova import exception
+from nova.network import model
+from nova.network import vf_binding
+from nova.network import vf_supply
 from nova import objects
-from nova.pci import pf_pins
 from nova.scheduler.client import report
 
 LOG = logging.getLogger(__name__)
@@ -29,9 +33,12 @@ MAX_WRITES = 32
 # A provider's UUID for each of the groups, in their order.
 Choice = tuple[str, ...]
 
+# A port of which nothing is known may have a packet rate.
+_UNKNOWN_PORT = vf_binding.Port(model.VNIC_TYPE_DIRECT, has_packet_rate=True)
+
 
 class Rebooking:
-    """Walks the other ways to put request groups on one host's PFs."""
+    """Walks the other ways to put request groups on one host's links."""
 
     def __init__(
         self,
@@ -40,12 +47,15 @@ class Rebooking:
         instance_uuid: str,
         groups: 'abc.Sequence[objects.RequestGroup]',
         isolate: bool,
+        ports: abc.Mapping[str, vf_binding.Port] | None = None,
     ) -> None:
+        """:param ports: the port of each group, by the group's id."""
         self._context = context
         self._client = report_client
         self._instance_uuid = instance_uuid
         self._groups = groups
         self._isolate = isolate
+        self._ports = ports or {}
         self._tried: set[Choice] = set()
         self._writes_left = MAX_WRITES
 
@@ -76,18 +86,26 @@ class Rebooking:
         providers = list(itertools.chain.from_iterable(siblings))
         if not providers:
             return []
-        pf_of = pf_pins.pfs_by_provider(providers)
-        free = self._free_vfs(providers[0]['root_provider_uuid'])
+        links = {
+            provider['uuid']: link for provider in providers
+            if (link := vf_binding.Link.from_name(provider['name']))}
+        supply = vf_supply.Supply.of_node(
+            self._context, providers[0]['root_provider_uuid'])
+        ports = [self._port_of(group) for group in self._groups]
         every_choice = itertools.product(*(
-            [p['uuid'] for p in options if free[pf_of.get(p['uuid'], '')]]
-            for options in siblings))
+            [p['uuid'] for p in options
+             if p['uuid'] in links and supply.fits([(port, links[p['uuid']])])]
+            for port, options in zip(ports, siblings, strict=True)))
         choices = [
             choice
             for choice in itertools.islice(every_choice, MAX_CHOICES_WEIGHED)
             if choice not in self._tried and
-            free >= collections.Counter(pf_of[uuid] for uuid in choice) and
-            (not self._isolate or len(set(choice)) == len(choice))]
+            supply.fits(zip(ports, (links[p] for p in choice), strict=True))
+            and (not self._isolate or len(set(choice)) == len(choice))]
         return sorted(choices, key=self._groups_moved_by)
+
+    def _port_of(self, group: 'objects.RequestGroup') -> vf_binding.Port:
+        return self._ports.get(group.requester_id, _UNKNOWN_PORT)
 
     def _groups_moved_by(self, choice: Choice) -> int:
         return sum(
@@ -98,7 +116,8 @@ class Rebooking:
     ) -> list[dict[str, ty.Any]]:
         """The providers that could stand in for the group's, and itself.
 
-        Staying under the same agent keeps the port's ``same_subtree`` true.
+        A port with a packet rate stays under the same agent, which keeps its
+        ``same_subtree`` true.
         """
         booked = group.provider_uuids[0]
         query = urllib.parse.urlencode({
@@ -111,16 +130,12 @@ class Rebooking:
         if not reply:
             raise exception.ResourceProviderRetrievalFailed(uuid=booked)
         providers = reply.json()['resource_providers']
+        if not self._port_of(group).has_packet_rate:
+            return providers
         agents = {
             p['parent_provider_uuid'] for p in providers
             if p['uuid'] == booked}
         return [p for p in providers if p['parent_provider_uuid'] in agents]
-
-    def _free_vfs(self, node_uuid: str) -> collections.Counter[str]:
-        node = objects.ComputeNode.get_by_uuid(
-            self._context.elevated(), node_uuid)
-        return pf_pins.free_vfs(
-            pool.to_dict() for pool in node.pci_device_pools or ())
 
     def _book_one_of(self, choices: abc.Sequence[Choice]) -> bool:
         if not choices:

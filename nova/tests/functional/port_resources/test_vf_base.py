@@ -1,6 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
 """What the tests of VFs at boot and moves share."""
 
+import contextlib
+import io
+import json
+
+from nova.cmd import manage
 from nova import objects
 from nova.tests.functional.port_resources import base
 from nova.tests.functional.port_resources.fixtures import placement
@@ -8,8 +13,8 @@ from nova.tests.functional.port_resources.fixtures import placement
 LIVE = {'host': None, 'block_migration': 'auto'}
 
 
-def pf(name, bus, vfs=2, kbps=10_000):
-    return placement.Link(name, 'physnet2', kbps, bus=bus, vfs=vfs)
+def pf(name, bus, vfs=2, kbps=10_000, **kind):
+    return placement.Link(name, 'physnet2', kbps, bus=bus, vfs=vfs, **kind)
 
 
 # No two hosts call a PF the same, so that a name left over cannot match.
@@ -60,6 +65,46 @@ class VFTestCase(base.PortResourcesTestCase):
         (service,) = self.admin_api.get_services(
             host=host, binary='nova-compute')
         self.admin_api.put_service(service['id'], {'forced_down': True})
+
+    def tour(self, server):
+        """Make every move from compute1, yielding each host and status."""
+        self.move(server, 'resize', {'flavorRef': '2'})
+        yield 'compute2', 'VERIFY_RESIZE'
+        self.move(server, 'revertResize')
+        yield 'compute1', 'ACTIVE'
+        self.move(server, 'migrate', {'host': 'compute2'})
+        self.move(server, 'confirmResize')
+        yield 'compute2', 'ACTIVE'
+        self.move(server, 'os-migrateLive', LIVE)
+        yield 'compute1', 'ACTIVE'
+        self.move(server, 'shelve')
+        self.move(server, 'unshelve', {'host': 'compute2'})
+        yield 'compute2', 'ACTIVE'
+        self.assertBooksBalance()
+        self.force_down('compute2')
+        self.move(server, 'evacuate', {})
+        yield 'compute1', 'SHUTOFF'
+
+    def manage(self, command, *args, **kwargs):
+        """The report of a nova-manage port_resources command."""
+        commands = manage.CATEGORIES['port_resources']()
+        with contextlib.redirect_stdout(io.StringIO()) as out:
+            getattr(commands, command)(*args, output_format='json', **kwargs)
+        return json.loads(out.getvalue())
+
+    def explain(self, server, port):
+        """Why each link would take the port or not, by the link's name."""
+        report = self.manage('explain', server['id'], port['id'])
+        return {row['provider_name'].split(':')[-1]: row['why']
+                for row in report['links']}
+
+    def assertFindsNoHost(self, server, host='compute1'):
+        """The scheduler turned the last action down, which did no harm."""
+        self.assertRunsOn(server, host)
+        self.assertIn('NoValidHost', ''.join(
+            event['traceback'] or ''
+            for event in self.last_action(server)['events']))
+        self.assertBooksBalance()
 
     def assertRunsOn(self, server, host, status='ACTIVE'):
         server = self.show(server)

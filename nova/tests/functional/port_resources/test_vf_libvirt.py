@@ -23,12 +23,15 @@ _NETDEV = (
 class _Connection(fakelibvirt.Connection):
     """Gives each device a netdev, without which a VF has no parent's name."""
 
+    vfs_have_netdevs = True
+
     def listAllDevices(self, flags):
         devices = super().listAllDevices(flags)
         if flags & fakelibvirt.VIR_CONNECT_LIST_NODE_DEVICES_CAP_NET:
             devices += [
                 fakelibvirt.NodeDevice(self, _NETDEV.format(name))
-                for name in self.pci_info.devices]
+                for name in self.pci_info.devices
+                if self.vfs_have_netdevs or name.endswith('_0')]
         return devices
 
 
@@ -186,6 +189,14 @@ class LibvirtTest(LibvirtTestCase):
         self.assertEqual(500, self.attach(server, port).status)
         self.assertEqual(1, after_plug.hits)
         self.assertGuestUsesBookedPFs(server)
+
+
+class VfioTest(LibvirtTest):
+    """The VFs are bound to vfio-pci before libvirt first lists them."""
+
+    def use_fake_libvirt(self):
+        super().use_fake_libvirt()
+        self.connection.vfs_have_netdevs = False
 
 
 def _address(element):

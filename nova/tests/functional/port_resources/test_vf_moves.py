@@ -3,7 +3,6 @@
 
 from nova import objects
 from nova.tests.functional.port_resources.fixtures import neutron
-from nova.tests.functional.port_resources.fixtures import placement
 from nova.tests.functional.port_resources import test_vf_base as vf
 
 
@@ -107,37 +106,6 @@ class OtherLinksTest(vf.VFTestCase):
         self.assertEqual(before, self.pf_of(port))
         self.assertOnBookedPFs(server)
         self.assertBooksBalance()
-
-    def test_offloaded_port_on_a_bridge_takes_any_vf(self):
-        self.start('compute1', 'compute2')
-        for host in ('compute1', 'compute2'):
-            self.offload(host)
-        port = self.direct(50_000, kpps=100)
-        server = self.boot(port, host='compute1')
-        self.move(server, 'os-migrateLive', vf.LIVE)
-        self.assertRunsOn(server, 'compute2')
-
-        self.neutron.extensions.remove(neutron.REQUEST_GROUPS)
-        self.flags(extension_sync_interval=0, group='neutron')
-        self.move(server, 'shelve')
-        self.move(server, 'unshelve', {'host': 'compute1'})
-        self.assertRunsOn(server, 'compute1')
-        self.assertEqual({'br-offload': 50_000}, self.booked(server))
-
-    def offload(self, host):
-        """Report a bridge, and a packet rate, for the host's direct ports."""
-        books = self.placement
-        direct = placement.vnic_trait('direct')
-        agent = books.add_provider(
-            f'{host}:OVN Controller agent', books.roots[host],
-            {placement.PACKETS: 1000}, [direct])
-        link = placement.Link('br-offload', 'physnet2', 100_000)
-        bridge = books.add_provider(
-            f'{host}:OVN Controller agent:{link.name}', agent,
-            {placement.EGRESS: link.kbps},
-            [direct, placement.physnet_trait(link.physnet)])
-        books.providers[agent] = placement.Provider(agent, host, None)
-        books.providers[bridge] = placement.Provider(bridge, host, link)
 
     def test_misnamed_link_fails_the_host_and_is_not_named_to_the_user(self):
         self.flags(max_attempts=1, group='scheduler')

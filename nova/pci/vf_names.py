@@ -1,0 +1,111 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Give each of a host's VFs the interface name of its PF.
+
+The libvirt driver names the PF only of a VF that has a network device, which
+one that is bound to vfio-pci lacks. Every VF has its PF's address, though.
+"""
+
+from collections import abc
+import contextlib
+import pathlib
+import typing as ty
+
+from nova import exception
+from nova import objects
+from nova.objects import fields
+from nova.pci import pf_pins
+from nova.pci import utils as pci_utils
+
+if ty.TYPE_CHECKING:
+    from nova.pci import manager
+    from nova.pci import stats as pci_stats
+
+Reported = dict[str, ty.Any]
+
+# Marks a network VF whose PF's name was looked for in vain. A host that writes
+# this claims such a VF for a guaranteed port, which an older one may not do.
+_NAMELESS = 'parent_ifname_unknown'
+
+
+def complete(
+    tracker: 'manager.PciDevTracker', reported: abc.Sequence[Reported],
+) -> None:
+    """Name the PFs, in place, in a hypervisor's report and in the tracker.
+
+    The tracker would apply the report to a VF that is in use only once it is
+    freed, and would leave a free one in the pool of its former name.
+    """
+    vfs = [device for device in reported if device.get('parent_addr')]
+    stored = {
+        device.parent_addr: name for device in tracker.pci_devs
+        if device.parent_addr and (name := device.extra_info.get(pf_pins.TAG))}
+    # A PF that is passed to a guest has no interface for the time being.
+    names = stored | _current_names(vfs)
+    for vf in vfs:
+        if name := names.get(vf['parent_addr']):
+            vf[pf_pins.TAG] = name
+        elif _is_for_ports(tracker, vf):
+            vf[_NAMELESS] = 'true'
+    for device in tracker.pci_devs:
+        if name := names.get(device.parent_addr):
+            _rename(device, name)
+    _regroup(tracker.stats, names)
+
+
+def is_nameless(device: 'objects.PciDevice') -> bool:
+    """Whether the VF's host has looked for its PF's name and found none."""
+    return _NAMELESS in device.extra_info
+
+
+def _current_names(vfs: abc.Sequence[Reported]) -> dict[str, str]:
+    """The interface name of each PF that has one, by the PF's address."""
+    names = {
+        vf['parent_addr']: vf[pf_pins.TAG] for vf in vfs
+        if vf.get(pf_pins.TAG)}
+    for address in {vf['parent_addr'] for vf in vfs} - names.keys():
+        if name := _only_interface(address):
+            names[address] = name
+    return names
+
+
+def _only_interface(address: str) -> str | None:
+    # A PF with two ports, or with representors, has several interfaces. A
+    # wrong guess would keep its VFs from the ports that are booked on it.
+    folder = pci_utils._get_sysfs_netdev_path(address, pf_interface=False)
+    with contextlib.suppress(OSError):
+        if len(list(pathlib.Path(folder).iterdir())) > 1:
+            return None
+    try:
+        return pci_utils.get_ifname_by_pci_address(address)
+    except exception.PciDeviceNotFoundById:
+        return None
+
+
+def _is_for_ports(tracker: 'manager.PciDevTracker', vf: Reported) -> bool:
+    spec = tracker.dev_filter.device_assignable(vf)
+    return bool(spec and spec.get_tags().get('physical_network'))
+
+
+def _rename(device: 'objects.PciDevice', name: str) -> None:
+    extra_info = {**device.extra_info, pf_pins.TAG: name}
+    extra_info.pop(_NAMELESS, None)
+    # Any assignment makes the tracker store the device again.
+    if extra_info != device.extra_info:
+        device.extra_info = extra_info
+
+
+def _regroup(
+    stats: 'pci_stats.PciDeviceStats', names: abc.Mapping[str, str],
+) -> None:
+    """Move the free VFs out of the pools that lack their PF's name."""
+    def is_outdated(pool: abc.Mapping[str, ty.Any]) -> bool:
+        return (
+            pool['dev_type'] != fields.PciDeviceType.SRIOV_PF and
+            pool['address'] in names and
+            pool.get(pf_pins.TAG) != names[pool['address']])
+
+    outdated = list(filter(is_outdated, stats.pools))
+    stats.pools[:] = [pool for pool in stats.pools if not is_outdated(pool)]
+    for pool in outdated:
+        for device in pool['devices']:
+            stats.add_device(device)
