@@ -13,6 +13,7 @@ import dataclasses
 from qos_lab import folder
 from qos_lab import guests
 from qos_lab import links
+from qos_lab import plugs
 from qos_lab import rest
 from qos_lab import topology
 from qos_lab.real import wiring
@@ -40,6 +41,10 @@ class Snapshot:
     # A lab has either simulated guests or real hosts.
     guests: dict[str, list[guests.Guest]]
     real_hosts: abc.Sequence[wiring.Host] = ()
+    # What each simulated host has set up for its guests' interfaces.
+    wired: dict[str, list[plugs.Plug]] = dataclasses.field(
+        default_factory=dict
+    )
 
     @classmethod
     def take(cls, admin: rest.User, home: folder.Folder) -> 'Snapshot':
@@ -57,6 +62,7 @@ class Snapshot:
             ),
             {h: guests.Store(home.guests(h)).all() for h in simulated},
             [wiring.Host.read(home, host) for host in real],
+            {h: plugs.Store(home.plugs(h)).all() for h in simulated},
         )
 
     def ports_of(self, server: rest.Json) -> list[rest.Json]:
@@ -72,6 +78,8 @@ def problems(snapshot: Snapshot) -> list[str]:
             found += _address_problems(snapshot, server)
         if _host(server) in snapshot.guests:
             found += _guest_problems(snapshot, server)
+    for host in snapshot.wired:
+        found += _plug_problems(snapshot, host)
     if snapshot.real_hosts:
         found += wiring.problems(
             snapshot.real_hosts,
@@ -219,3 +227,21 @@ def _guest_problems(
     bound = {p['id']: p['binding:profile'].get('pci_slot') for p in ports}
     if plugged != bound:
         yield f'the guest of {name} has {plugged}, but Neutron has {bound}'
+
+
+def _plug_problems(snapshot: Snapshot, host: str) -> abc.Iterator[str]:
+    on_host = snapshot.wired[host]
+    for guest in snapshot.guests[host]:
+        name = f'the guest of server {guest.uuid}'
+        for port_id in guest.leaving:
+            yield f'{name} has port {port_id}, which is not saved'
+        for interface in guest.interfaces if guest.is_live else ():
+            if not plugs.is_wired(interface, on_host):
+                yield f'{name} has port {interface.port_id}, which is unwired'
+    used = {p for guest in snapshot.guests[host] for p in guest.port_ids}
+    # Nothing can mend what a deleted server has left, so it is not held
+    # against everything that the lab does afterwards.
+    servers = {server['id'] for server in snapshot.servers}
+    for plug in on_host:
+        if plug.port_id not in used and plug.server in servers:
+            yield f'{host} has wired port {plug.port_id} for no guest'

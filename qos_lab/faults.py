@@ -20,6 +20,7 @@ class Faults:
     attach_fails: bool = False
     detach_delay: float = 0
     detach_fails: bool = False
+    plug_fails: bool = False
 
     def __post_init__(self) -> None:
         for name, value in dataclasses.asdict(self).items():

@@ -83,6 +83,9 @@ class Folder:
     def guests(self, host: str) -> pathlib.Path:
         return self.hosts / host / 'guests'
 
+    def plugs(self, host: str) -> pathlib.Path:
+        return self.hosts / host / 'plugs'
+
     def is_lab(self) -> bool:
         return self.state_file.is_file()
 
@@ -113,6 +116,7 @@ class Folder:
             path.mkdir(mode=0o700, exist_ok=True)
         for host in topology.HOSTS:
             self.guests(host).mkdir(parents=True, exist_ok=True)
+            self.plugs(host).mkdir(exist_ok=True)
 
     def discard_data(self) -> None:
         for path in (self.data, self.hosts):

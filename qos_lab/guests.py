@@ -3,6 +3,7 @@
 
 import dataclasses
 import pathlib
+import typing as ty
 
 from qos_lab import files
 
@@ -27,10 +28,29 @@ class Guest:
     name: str
     power: str
     interfaces: tuple[Interface, ...] = ()
+    # The ports that a detach has taken out of the saved definition, and that
+    # the running guest still has.
+    leaving: tuple[str, ...] = ()
+    # What the guest had when it was rescued, and gets back afterwards.
+    before_rescue: tuple[Interface, ...] = ()
 
     @property
     def port_ids(self) -> list[str]:
         return [interface.port_id for interface in self.interfaces]
+
+    @property
+    def is_live(self) -> bool:
+        return self.power in (RUNNING, PAUSED)
+
+    @property
+    def saved_interfaces(self) -> tuple[Interface, ...]:
+        return tuple(
+            i for i in self.interfaces if i.port_id not in self.leaving
+        )
+
+
+def _interfaces(stored: list[dict[str, ty.Any]]) -> tuple[Interface, ...]:
+    return tuple(Interface(**fields) for fields in stored)
 
 
 class Store:
@@ -44,8 +64,12 @@ class Store:
             stored = files.read_json(self._path(uuid))
         except FileNotFoundError:
             return None
-        interfaces = tuple(Interface(**i) for i in stored.pop('interfaces'))
-        return Guest(interfaces=interfaces, **stored)
+        return Guest(
+            interfaces=_interfaces(stored.pop('interfaces')),
+            leaving=tuple(stored.pop('leaving', ())),
+            before_rescue=_interfaces(stored.pop('before_rescue', ())),
+            **stored,
+        )
 
     def all(self) -> list[Guest]:
         found = (self.get(path.stem) for path in self._paths())

@@ -2,7 +2,7 @@
 """Simulated Open vSwitch and SR-IOV agents, speaking Neutron's real RPC.
 
 Like the real ones they report their links, and call a port up once it is
-both bound to their host and plugged into a live guest there.
+bound to their host, plugged into a live guest there, and wired on the host.
 """
 
 from collections import abc
@@ -24,6 +24,7 @@ from qos_lab import faults
 from qos_lab import folder
 from qos_lab import guests
 from qos_lab import milestones
+from qos_lab import plugs
 from qos_lab import topology
 
 LOG = logging.getLogger(__name__)
@@ -147,6 +148,7 @@ class _Wiring:
         self._host = host
         self._api = agent_rpc.PluginApi(topics.PLUGIN)
         self._guests = guests.Store(home.guests(host))
+        self._plugs = plugs.Store(home.plugs(host))
         self._read_at = 0.0
         self._plugged: set[str] = set()
         self._disabled: set[str] = set()
@@ -190,15 +192,17 @@ class _Wiring:
                 self._report_port(port_id)
 
     def _scan(self) -> None:
-        if self._guests.changed_at() < self._read_at - _TIME_STAMP_GRAIN:
+        changed_at = max(self._guests.changed_at(), self._plugs.changed_at())
+        if changed_at < self._read_at - _TIME_STAMP_GRAIN:
             return
         self._read_at = time.time()
-        before = self._plugged
+        before, on_host = self._plugged, self._plugs.all()
         self._plugged = {
-            port_id
+            interface.port_id
             for guest in self._guests.all()
-            if guest.power in (guests.RUNNING, guests.PAUSED)
-            for port_id in guest.port_ids
+            if guest.is_live
+            for interface in guest.interfaces
+            if plugs.is_wired(interface, on_host)
         }
         for port_id in before ^ self._plugged:
             self._note(port_id)

@@ -5,6 +5,7 @@ Where the driver interface leaves a choice, it does as libvirt's does.
 """
 
 from collections import abc
+import contextlib
 import dataclasses
 import io
 import threading
@@ -13,6 +14,7 @@ import typing as ty
 
 from nova.compute import power_state
 from nova.compute import task_states
+import nova.conf
 from nova import exception
 from nova.image import glance
 from nova.virt import driver
@@ -21,25 +23,21 @@ from nova.virt import hardware
 from qos_lab import faults
 from qos_lab import folder
 from qos_lab import guests
-from qos_lab import topology
+from qos_lab.services import vif_driver
+
+CONF = nova.conf.CONF
 
 Instance: ty.TypeAlias = ty.Any
-Vif: ty.TypeAlias = abc.Mapping[str, ty.Any]
+Vif: ty.TypeAlias = vif_driver.Vif
 Vifs: ty.TypeAlias = abc.Iterable[Vif] | None
 
+_POLL_INTERVAL = 0.05
 _POWER_STATES = {
     guests.RUNNING: power_state.RUNNING,
     guests.PAUSED: power_state.PAUSED,
     guests.SUSPENDED: power_state.SUSPENDED,
     guests.STOPPED: power_state.SHUTDOWN,
 }
-
-
-def _interface(vif: Vif) -> guests.Interface:
-    slot = (vif.get('profile') or {}).get('pci_slot')
-    return guests.Interface(
-        vif['id'], vif['address'], vif['vnic_type'], slot, topology.pf_of(slot)
-    )
 
 
 def power(on: bool) -> str:
@@ -53,6 +51,7 @@ class GuestDriver(driver.ComputeDriver):
     def init_host(self, host: str) -> None:
         self._host = host
         self._guests = guests.Store(self.home.guests(host))
+        self._vifs = vif_driver.VifDriver(self.home, host)
         self._lock = threading.RLock()
 
     def _get(self, instance: Instance) -> guests.Guest:
@@ -68,7 +67,8 @@ class GuestDriver(driver.ComputeDriver):
 
     def _define(self, instance: Instance, vifs: Vifs, state: str) -> None:
         # Reading the VIFs waits for Nova to finish binding the ports.
-        interfaces = tuple(_interface(vif) for vif in vifs or ())
+        interfaces = tuple(map(vif_driver.interface_for, vifs or ()))
+        self.plug_vifs(instance, vifs)
         with self._lock:
             self._guests.put(
                 guests.Guest(instance.uuid, instance.name, state, interfaces)
@@ -79,9 +79,9 @@ class GuestDriver(driver.ComputeDriver):
             self._guests.remove(instance.uuid)
 
     def _nothing_to_do(self, *args: object, **kwargs: object) -> None:
-        """Stand for a step that touches only disks or host devices."""
+        """Stand for a step that touches only disks."""
 
-    plug_vifs = unplug_vifs = cleanup = _nothing_to_do
+    cleanup = _nothing_to_do
 
     def list_instances(self) -> list[str]:
         return [guest.name for guest in self._guests.all()]
@@ -109,9 +109,15 @@ class GuestDriver(driver.ComputeDriver):
         self._define(instance, network_info, power(power_on))
 
     def destroy(
-        self, context: object, instance: Instance, *args: object, **kw: object
+        self,
+        context: object,
+        instance: Instance,
+        network_info: Vifs,
+        *args: object,
+        **kwargs: object,
     ) -> None:
         self._undefine(instance)
+        self._unplug_what_can_be(instance, network_info)
 
     def power_on(
         self,
@@ -124,28 +130,73 @@ class GuestDriver(driver.ComputeDriver):
         """Define the guest anew, from Nova's view of its ports."""
         self._define(instance, network_info, guests.RUNNING)
 
-    reboot = resume_state_on_host_boot = rescue = power_on
+    reboot = resume_state_on_host_boot = power_on
+
+    def rescue(
+        self,
+        context: object,
+        instance: Instance,
+        network_info: Vifs,
+        *args: object,
+        **kwargs: object,
+    ) -> None:
+        interfaces = tuple(map(vif_driver.interface_for, network_info or ()))
+        with self._lock:
+            self._change(
+                instance,
+                power=guests.RUNNING,
+                interfaces=interfaces,
+                leaving=(),
+                before_rescue=self._get(instance).saved_interfaces,
+            )
+
+    def unrescue(self, context: object, instance: Instance) -> None:
+        """Bring back the old definition, whatever has happened since."""
+        with self._lock:
+            restored = self._get(instance).before_rescue
+            self.power_off(instance)
+            for interface in restored:
+                if self._vf_is_taken(interface):
+                    raise exception.InternalError(
+                        f'another guest has the VF {interface.pci_slot}'
+                    )
+            self._change(
+                instance,
+                power=guests.RUNNING,
+                interfaces=restored,
+                before_rescue=(),
+            )
 
     def power_off(
         self, instance: Instance, timeout: int = 0, retry_interval: int = 0
     ) -> None:
-        self._change(instance, power=guests.STOPPED)
+        with self._lock:
+            self._drop_leaving(instance)
+            self._change(instance, power=guests.STOPPED)
 
     def pause(self, instance: Instance) -> None:
         self._change(instance, power=guests.PAUSED)
 
     def unpause(self, instance: Instance) -> None:
-        self._change(instance, power=guests.RUNNING)
+        with self._lock:
+            # The guest now sees the unplug requests that it has missed.
+            if not faults.read(self.home).detach_fails:
+                self._drop_leaving(instance)
+            self._change(instance, power=guests.RUNNING)
 
     def suspend(self, context: object, instance: Instance) -> None:
         self._change(instance, power=guests.SUSPENDED)
 
     def resume(
-        self, context: object, instance: Instance, *args: object, **kw: object
+        self,
+        context: object,
+        instance: Instance,
+        network_info: Vifs,
+        *args: object,
+        **kwargs: object,
     ) -> None:
+        self.plug_vifs(instance, network_info)
         self._change(instance, power=guests.RUNNING)
-
-    unrescue = resume
 
     def snapshot(
         self,
@@ -167,25 +218,40 @@ class GuestDriver(driver.ComputeDriver):
 
     # Interfaces
 
+    def plug_vifs(self, instance: Instance, network_info: Vifs) -> None:
+        for vif in network_info or ():
+            self._vifs.plug(instance.uuid, vif)
+
+    def unplug_vifs(self, instance: Instance, network_info: Vifs) -> None:
+        for vif in network_info or ():
+            self._vifs.unplug(vif_driver.interface_for(vif))
+
+    def _unplug_what_can_be(self, instance: Instance, vifs: Vifs) -> None:
+        for vif in vifs or ():
+            with contextlib.suppress(exception.InternalError):
+                self.unplug_vifs(instance, [vif])
+
     def attach_interface(
         self, context: object, instance: Instance, image_meta: object, vif: Vif
     ) -> None:
         fault = faults.read(self.home)
+        self._get(instance)
+        self._vifs.plug(instance.uuid, vif)
+        new = vif_driver.interface_for(vif)
         time.sleep(fault.attach_delay)
-        new = _interface(vif)
         with self._lock:
             guest = self._get(instance)
-            if fault.attach_fails or self._in_use(new, guest):
+            taken = new.port_id in guest.port_ids or self._vf_is_taken(new)
+            if fault.attach_fails or taken:
+                self._vifs.unplug(new)
                 raise exception.InterfaceAttachFailed(
                     instance_uuid=instance.uuid
                 )
             self._change(instance, interfaces=(*guest.interfaces, new))
 
-    def _in_use(self, new: guests.Interface, guest: guests.Guest) -> bool:
-        if new.port_id in guest.port_ids:
-            return True
-        return new.pci_slot is not None and any(
-            interface.pci_slot == new.pci_slot
+    def _vf_is_taken(self, wanted: guests.Interface) -> bool:
+        return wanted.pci_slot is not None and any(
+            interface.pci_slot == wanted.pci_slot
             for other in self._guests.all()
             if other.power != guests.STOPPED
             for interface in other.interfaces
@@ -194,15 +260,59 @@ class GuestDriver(driver.ComputeDriver):
     def detach_interface(
         self, context: object, instance: Instance, vif: Vif
     ) -> None:
-        fault = faults.read(self.home)
-        time.sleep(fault.detach_delay)
+        """Change the saved definition, ask the guest, and always unplug."""
+        self._get(instance)
+        doomed = vif_driver.interface_for(vif)
+        try:
+            with self._lock:
+                guest = self._get(instance)
+                # A direct VIF, for one, does not match a macvtap interface.
+                if doomed not in guest.interfaces:
+                    return
+                leaving = {*guest.leaving, doomed.port_id}
+                self._change(instance, leaving=tuple(sorted(leaving)))
+                if not guest.is_live:
+                    self._drop_leaving(instance)
+                    return
+            self._wait_for_guest_to_let_go(instance, doomed)
+        finally:
+            self._vifs.unplug(doomed)
+
+    def _wait_for_guest_to_let_go(
+        self, instance: Instance, doomed: guests.Interface
+    ) -> None:
+        fault, began = faults.read(self.home), time.monotonic()
+        patience = (
+            CONF.libvirt.device_detach_attempts
+            * CONF.libvirt.device_detach_timeout
+        )
+        while True:
+            waited = time.monotonic() - began
+            answers = waited >= fault.detach_delay
+            with self._lock:
+                guest = self._guests.get(instance.uuid)
+                # A stop or a deletion ends the wait too.
+                if guest is None or doomed not in guest.interfaces:
+                    return
+                if waited > patience or (answers and fault.detach_fails):
+                    raise exception.DeviceDetachFailed(
+                        device=doomed.mac, reason='the guest did not let go'
+                    )
+                if answers and guest.power == guests.RUNNING:
+                    self._drop_leaving(instance, [doomed.port_id])
+                    return
+            time.sleep(_POLL_INTERVAL)
+
+    def _drop_leaving(
+        self, instance: Instance, only: abc.Collection[str] | None = None
+    ) -> None:
         with self._lock:
-            present = self._get(instance).interfaces
-            kept = tuple(i for i in present if i.port_id != vif['id'])
-            if kept == present:
-                return
-            if fault.detach_fails:
-                raise exception.DeviceDetachFailed(
-                    device=vif['address'], reason='the guest did not let go'
-                )
-            self._change(instance, interfaces=kept)
+            guest = self._get(instance)
+            gone = guest.leaving if only is None else only
+            self._change(
+                instance,
+                interfaces=tuple(
+                    i for i in guest.interfaces if i.port_id not in gone
+                ),
+                leaving=tuple(p for p in guest.leaving if p not in gone),
+            )

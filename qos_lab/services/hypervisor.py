@@ -43,7 +43,6 @@ class SimulatedDriver(guest_driver.GuestDriver):
         'supports_image_type_qcow2': True,
     }
 
-    post_live_migration_at_source = guest_driver.GuestDriver._nothing_to_do
     cleanup_live_migration_destination_check = (
         guest_driver.GuestDriver._nothing_to_do
     )
@@ -120,8 +119,11 @@ class SimulatedDriver(guest_driver.GuestDriver):
         instance: Instance,
         network_info: Vifs,
     ) -> None:
-        if migration.dest_compute != self._host:
+        guest = self._guests.get(instance.uuid)
+        if guest and migration.dest_compute != self._host:
             self._undefine(instance)
+            for interface in guest.interfaces:
+                self._vifs.unplug(interface)
 
     def finish_revert_migration(
         self,
@@ -189,6 +191,11 @@ class SimulatedDriver(guest_driver.GuestDriver):
             )
             self._undefine(instance)
         post_method(context, instance, dest, block_migration, migrate_data)
+
+    def post_live_migration_at_source(
+        self, context: object, instance: Instance, network_info: Vifs
+    ) -> None:
+        self._unplug_what_can_be(instance, network_info)
 
     def post_live_migration_at_destination(
         self,

@@ -143,7 +143,7 @@ class InterfaceTest(SimulationTestCase):
             self.wait_for_port(self.port, 'ACTIVE')
         self.assertGreater(time.monotonic() - began, 2)
 
-    def test_failing_hypervisor_leaves_the_guest_as_it_was(self):
+    def test_failing_hypervisor_leaves_the_guest_its_interfaces(self):
         c = self.cloud
         with c.faults(attach_fails=True):
             self.assertRaises(rest.ApiError, c.attach, self.server, self.port)
@@ -154,3 +154,5 @@ class InterfaceTest(SimulationTestCase):
                 errors.LabError, c.detach, self.server, self.port
             )
         self.assertEqual([self.port], c.guest(self.server).port_ids)
+        self.wait_for_port(self.port, 'DOWN')
+        self.assertIn('which is unwired', '\n'.join(c.problems()))

@@ -8,6 +8,7 @@ import testtools
 from qos_lab import books
 from qos_lab import guests
 from qos_lab import links
+from qos_lab import plugs
 
 VF_OF_ENS2 = '0000:02:00.1'
 
@@ -41,9 +42,13 @@ class BooksTest(testtools.TestCase):
         self.ports = [self.port]
         self.held = {'ens2': {'vm': 6}, 'ens3': {}}
         self.interface = guests.Interface('port', 'mac', 'direct', VF_OF_ENS2)
+        self.leaving = ()
+        self.plugs = []
 
     def problems(self):
-        guest = guests.Guest('vm', 'vm', guests.RUNNING, (self.interface,))
+        guest = guests.Guest(
+            'vm', 'vm', guests.RUNNING, (self.interface,), self.leaving
+        )
         found = [
             links.Link(name, 'compute1', name, links.EGRESS, 10, held)
             for name, held in self.held.items()
@@ -55,6 +60,7 @@ class BooksTest(testtools.TestCase):
                 found,
                 frozenset(['migration']),
                 {'compute1': [guest]},
+                wired={'compute1': self.plugs},
             )
         )
 
@@ -122,3 +128,19 @@ class BooksTest(testtools.TestCase):
     def test_guest_with_another_device_is_found(self):
         self.interface = dataclasses.replace(self.interface, pci_slot='other')
         self.assert_found('the guest of server vm')
+
+    def test_interface_missing_from_the_saved_definition_is_found(self):
+        self.leaving = ('port',)
+        self.assert_found('has port port, which is not saved')
+
+    def test_interface_that_the_host_has_not_wired_is_found(self):
+        self.interface = dataclasses.replace(
+            self.interface, vnic_type='macvtap'
+        )
+        self.assert_found('has port port, which is unwired')
+        self.plugs = [plugs.Plug('port', 'vm')]
+        self.assertEqual([], self.problems())
+
+    def test_wiring_that_no_guest_uses_is_found(self):
+        self.plugs = [plugs.Plug('old', 'vm')]
+        self.assert_found('has wired port old for no guest')
