@@ -54,6 +54,7 @@ def own_suites(checkout: project.Project) -> dict[str, stestr.Suite]:
         suite('lab', root, 'qos_lab/tests/unit'),
         suite('cloud', root, 'qos_lab/tests/cloud', serial=True),
         suite('distributed', root, 'qos_lab/tests/distributed', serial=True),
+        suite('real', root, 'qos_lab/tests/real', serial=True),
         suite('upgrade', root, 'qos_lab/tests/upgrade', serial=True),
         suite('tempest', root, 'qos_lab/tests/tempest', serial=True),
         suite('packaging', root / 'tools', 'tests/packaging'),

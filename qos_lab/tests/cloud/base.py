@@ -49,7 +49,7 @@ class LabTestCase(testtools.TestCase):
         elif not all(self.lab.status().values()):
             self.lab.up(self.OPTIONS)
         self.cloud = self.enterContext(cloud.Cloud(self.lab))
-        self.addCleanup(lambda: self.cloud.clean())
+        self.addCleanup(self.tidy_up)
         self._log_sizes = {
             log: log.stat().st_size
             for log in self.lab.folder.log.glob('n*.log')
@@ -58,6 +58,9 @@ class LabTestCase(testtools.TestCase):
 
     def shared_lab(self):
         return _shared_lab()
+
+    def tidy_up(self):
+        self.cloud.clean()
 
     def restart(self, asked):
         self.lab.down()

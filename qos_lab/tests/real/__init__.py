@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Tests on libvirt, QEMU and OVN. They need root."""
