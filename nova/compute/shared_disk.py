@@ -18,7 +18,7 @@ from nova.compute import shared_disk_move
 import nova.conf
 from nova import context as nova_context
 from nova import exception
-from nova.scheduler.client import placement_api
+from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client import report
 from nova.scheduler.client import shared_disk_layout as layout
 

@@ -14,10 +14,10 @@ import typing as ty
 import os_resource_classes as orc
 from oslo_log import log as logging
 
-from nova.network import port_demand
-from nova.scheduler.client import links
-from nova.scheduler.client import placement_api
-from nova.scheduler.client import port_allocations
+from nova.port_resources import demand as port_demand
+from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import providers as link_providers
+from nova.scheduler.client.port_resources import writes as allocation_writes
 from nova.scheduler.client import shared_disk_layout as layout
 
 LOG = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class DiskMove:
         self._placement = placement
         self._node = node
         self._pools_of = functools.cache(functools.partial(
-            links.sharing, placement, resource_class=orc.DISK_GB))
+            link_providers.sharing, placement, resource_class=orc.DISK_GB))
 
     def run(self, use_pool: bool) -> None:
         """Move the disk to the node's pool or, without one, to the node.
@@ -60,7 +60,7 @@ class DiskMove:
                 f'the pools {", ".join(sorted(pools.values()))} all share '
                 f'DISK_GB with it. Leave only one of them in its aggregates.')
         [(target, name)] = (pools or {node.uuid: node.name}).items()
-        for _ in range(port_allocations.RETRIES):
+        for _ in range(allocation_writes.RETRIES):
             with contextlib.suppress(placement_api.GenerationConflict):
                 return self._attempt(target, name)
         self._attempt(target, name)
@@ -88,7 +88,8 @@ class DiskMove:
         if target == node.uuid:
             disk = inventories.setdefault(orc.DISK_GB, dict(node.disk))
         else:
-            disk = links.inventories(self._placement, target).get(orc.DISK_GB)
+            disk = link_providers.inventories(
+                self._placement, target).get(orc.DISK_GB)
             if withdrawn := inventories.pop(orc.DISK_GB, None):
                 LOG.info('Node %s offers DISK_GB as %s.', node.name, withdrawn)
         self._check_room(target, name, disk or {'total': 0}, changes)
@@ -115,7 +116,7 @@ class DiskMove:
         needed = sum(new[slot] - old.amounts[slot] for old, new in changes)
         usages = self._placement.get(
             f'/resource_providers/{target}/usages', 'usages')['usages']
-        free = links.capacity_of(disk) - usages.get(orc.DISK_GB, 0)
+        free = link_providers.capacity_of(disk) - usages.get(orc.DISK_GB, 0)
         if needed > max(free, 0):
             raise Refused(
                 f'{name} is {needed - free} GB too small. The servers need '

@@ -1,20 +1,28 @@
 # SPDX-License-Identifier: Apache-2.0
 """Show the scheduler a host's free PCI devices without delay."""
 
+import typing as ty
+
 from oslo_log import log as logging
 
-from nova.compute import resource_tracker
 from nova import context as nova_context
 from nova import objects
 from nova import utils
 
+if ty.TYPE_CHECKING:
+    from nova.compute import resource_tracker
+
 LOG = logging.getLogger(__name__)
 
+# The name of the resource tracker's semaphore. This layer may not import the
+# tracker, so a unit test checks that the two names are equal.
+TRACKER_LOCK = 'compute_resources'
 
-@utils.synchronized(resource_tracker.COMPUTE_RESOURCE_SEMAPHORE, fair=True)
+
+@utils.synchronized(TRACKER_LOCK, fair=True)
 def publish(
     context: nova_context.RequestContext,
-    tracker: resource_tracker.ResourceTracker,
+    tracker: 'resource_tracker.ResourceTracker',
 ) -> None:
     """Store the pools after a change that the tracker does not store.
 
@@ -39,7 +47,7 @@ def publish(
 
 def release_leftovers(
     context: nova_context.RequestContext,
-    tracker: resource_tracker.ResourceTracker,
+    tracker: 'resource_tracker.ResourceTracker',
     instance: 'objects.Instance',
 ) -> None:
     """Free the devices that a server which has left this host still holds.

@@ -4,11 +4,13 @@
 from collections import abc
 import typing as ty
 
-from nova.compute import resource_tracker
 from nova import context as nova_context
 from nova import exception
 from nova import objects
 from nova.pci import free_pools
+
+if ty.TYPE_CHECKING:
+    from nova.compute import resource_tracker
 
 
 class PortClaims:
@@ -17,7 +19,7 @@ class PortClaims:
     def __init__(
         self, context: nova_context.RequestContext,
         instance: 'objects.Instance',
-        tracker: resource_tracker.ResourceTracker,
+        tracker: 'resource_tracker.ResourceTracker',
     ) -> None:
         self._context = context
         self._instance = instance

@@ -14,7 +14,7 @@ import os_resource_classes as orc
 import nova.conf
 from nova import context as nova_context
 from nova import objects
-from nova.scheduler.client import placement_api
+from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client import report
 from nova.scheduler.client import shared_disk_layout as layout
 from nova.scheduler import utils as scheduler_utils

@@ -8,9 +8,9 @@ import typing as ty
 
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
-from nova.compute import server_findings
-from nova.compute import server_state
-from nova.compute import server_survey
+from nova.compute.port_resources.audit import findings as server_findings
+from nova.compute.port_resources.audit import server_state
+from nova.compute.port_resources.audit import survey as server_survey
 from nova.i18n import _
 
 Kind = server_findings.Kind

@@ -14,9 +14,9 @@ from sqlalchemy import exc as sql_exceptions
 from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
-from nova.network import port_client
+from nova.network.port_resources import client as port_client
 from nova import objects
-from nova.scheduler.client import placement_api
+from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client import report
 
 DATABASE_FAULTS = (db_exceptions.DBError, sql_exceptions.SQLAlchemyError)

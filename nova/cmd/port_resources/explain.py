@@ -11,12 +11,12 @@ from nova.cmd.port_resources import output
 from nova.compute import vm_states
 from nova.i18n import _
 from nova.network import model
-from nova.network import port_demand
-from nova.network import vf_binding
-from nova.network import vf_supply
+from nova.network.port_resources import vf_binding
+from nova.network.port_resources import vf_supply
 from nova import objects
-from nova.scheduler.client import links
-from nova.scheduler.client import port_candidates
+from nova.port_resources import demand as port_demand
+from nova.scheduler.client.port_resources import candidates as port_candidates
+from nova.scheduler.client.port_resources import providers as link_providers
 
 _ATTACHABLE = (vm_states.ACTIVE, vm_states.PAUSED, vm_states.STOPPED)
 
@@ -91,7 +91,8 @@ class _Walk:
     ) -> None:
         self._port = port
         self._links = {
-            link.id: link for link in links.read(cloud.placement, node.uuid)}
+            link.id: link
+            for link in link_providers.read(cloud.placement, node.uuid)}
         [network] = cloud.neutron.find('networks', 'id', [port['network_id']])
         self._search = port_candidates.search(
             cloud.placement, cloud.neutron, node.uuid, port, network)
@@ -114,7 +115,7 @@ class _Walk:
             for link in self._links.values() if link.offers(group)]
 
     def _row(
-        self, group: port_demand.Group, link: links.Link, fits: bool,
+        self, group: port_demand.Group, link: link_providers.Link, fits: bool,
     ) -> dict[str, ty.Any]:
         return {
             'provider': link.id,
@@ -125,7 +126,9 @@ class _Walk:
             'why': _('it has room') if fits else self._why_not(group, link),
         }
 
-    def _why_not(self, group: port_demand.Group, link: links.Link) -> str:
+    def _why_not(
+        self, group: port_demand.Group, link: link_providers.Link,
+    ) -> str:
         missing = min((
             other.traits - link.traits
             for demand in self._search.demands for other in demand.groups
@@ -146,7 +149,7 @@ class _Walk:
             "or the amount breaks the inventory's unit limits")
 
     def _vf_obstacle(
-        self, group: port_demand.Group, link: links.Link,
+        self, group: port_demand.Group, link: link_providers.Link,
     ) -> str | None:
         port = self._vf_port
         if not group.is_bandwidth or (

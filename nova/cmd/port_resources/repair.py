@@ -15,19 +15,19 @@ from oslo_utils import timeutils
 from nova.cmd.port_resources import audit
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
-from nova.compute import allocation_repair
+from nova.cmd.port_resources import provider_choice
 from nova.compute import instance_actions
-from nova.compute import provider_choice
-from nova.compute import series_rpcapi
-from nova.compute import server_findings
-from nova.compute import server_state
+from nova.compute.port_resources.audit import findings as server_findings
+from nova.compute.port_resources.audit import repair_allocation
+from nova.compute.port_resources.audit import server_state
+from nova.compute.port_resources import rpcapi as series_rpcapi
 import nova.conf
 from nova import exception
 from nova.i18n import _
-from nova.network import neutron_view
-from nova.network import port_client
+from nova.network.port_resources import client as port_client
+from nova.network.port_resources import neutron_view
 from nova import objects
-from nova.scheduler.client import placement_api
+from nova.scheduler.client.port_resources import api as placement_api
 
 CONF = nova.conf.CONF
 
@@ -148,9 +148,9 @@ class Repair:
                 self._book_unmapped(suspect, state)
             ):
                 return True
-            reasons = allocation_repair.AllocationRepair(
+            reasons = repair_allocation.AllocationRepair(
                 suspect.audit.host.context, self._cloud.placement, state,
-            ).run() if allocation_repair.is_needed(state) else []
+            ).run() if repair_allocation.is_needed(state) else []
         except (
             placement_api.GenerationConflict, port_client.PortChanged,
             exception.PortNotFound,

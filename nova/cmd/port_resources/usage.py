@@ -9,10 +9,10 @@ import os_resource_classes as orc
 
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
-from nova.compute import server_survey
+from nova.compute.port_resources.audit import survey as server_survey
 from nova.i18n import _
-from nova.network import port_demand
-from nova.scheduler.client import links
+from nova.port_resources import demand as port_demand
+from nova.scheduler.client.port_resources import providers as link_providers
 
 BAR_WIDTH = 20
 _UNITS = {**port_demand.UNITS, orc.DISK_GB: 'GB'}
@@ -28,7 +28,7 @@ def collect(
         rows += [
             {'host': host.name, **_row(link, resource_class)}
             for node in server_survey.nodes_of(host.context, host.name)
-            for link in links.read(cloud.placement, node.uuid)
+            for link in link_providers.read(cloud.placement, node.uuid)
             for resource_class in sorted(link.capacity)]
     return rows
 
@@ -42,17 +42,18 @@ def collect_disk_pools(
         for node in server_survey.nodes_of(host.context, host.name):
             # A node that Placement lacks has no aggregates to ask for.
             if cloud.placement.provider_names(node.uuid):
-                for pool in links.sharing(
+                for pool in link_providers.sharing(
                     cloud.placement, node.uuid, orc.DISK_GB,
                 ).items():
                     users[pool].add(host.name)
     return [
         {'hosts': sorted(names), **_row(found, orc.DISK_GB)}
         for pool, names in sorted(users.items())
-        if (found := links.read_one(cloud.placement, *pool, [orc.DISK_GB]))]
+        if (found := link_providers.read_one(
+            cloud.placement, *pool, [orc.DISK_GB]))]
 
 
-def _row(link: links.Link, resource_class: str) -> dict[str, ty.Any]:
+def _row(link: link_providers.Link, resource_class: str) -> dict[str, ty.Any]:
     return {
         'provider': link.id,
         'provider_name': link.name,

@@ -9,14 +9,14 @@ from collections import abc
 
 import os_resource_classes as orc
 
-from nova.network import port_demand
-from nova.scheduler.client import allocation_parts
+from nova.port_resources import amounts as allocation_amounts
+from nova.port_resources import demand as port_demand
 
 # Gives the pools that share their disk with a node.
 PoolsOf = abc.Callable[[str], abc.Iterable[str]]
 
-nodes = allocation_parts.nodes
-disks = allocation_parts.disks
+nodes = allocation_amounts.nodes
+disks = allocation_amounts.disks
 
 
 def disk_slot(provider: str) -> port_demand.Slot:

@@ -13,8 +13,8 @@ import os_traits
 
 from nova import context as nova_context
 from nova import exception
-from nova.scheduler.client import links
-from nova.scheduler.client import placement_api
+from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import providers as link_providers
 from nova.scheduler.client import shared_disk_layout as layout
 
 if ty.TYPE_CHECKING:
@@ -38,11 +38,11 @@ def drop_unused_pools(
         return
     placement = placement_api.Placement(context, report_client)
     used = layout.disks_used_by(amounts, nodes, functools.partial(
-        links.sharing, placement, resource_class=orc.DISK_GB))
+        link_providers.sharing, placement, resource_class=orc.DISK_GB))
     unused = [
         pool for pool in layout.pools(amounts) - used
-        if os_traits.MISC_SHARES_VIA_AGGREGATE in links.traits(placement, pool)
-    ]
+        if os_traits.MISC_SHARES_VIA_AGGREGATE in
+        link_providers.traits(placement, pool)]
     allocations.clear()
     allocations.update(
         placement_api.to_allocations(layout.without(amounts, unused)))
@@ -70,9 +70,9 @@ def send_disk_to_pool(
         return
     placement = placement_api.Placement(context, report_client)
     try:
-        if orc.DISK_GB in links.inventories(placement, node):
+        if orc.DISK_GB in link_providers.inventories(placement, node):
             return
-        pools = list(links.sharing(placement, node, orc.DISK_GB))
+        pools = list(link_providers.sharing(placement, node, orc.DISK_GB))
     except exception.PortServiceUnavailable:
         return  # The claim that follows says what is wrong.
     if len(pools) == 1:

@@ -1,0 +1,102 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Book the guarantees of a bound port that has no provider for them."""
+
+from collections import abc
+import dataclasses
+
+from nova.compute.port_resources.audit import findings as server_findings
+from nova.compute.port_resources.audit import server_state
+from nova.network import constants
+from nova.network import model
+from nova.network.port_resources import client as port_client
+from nova.network.port_resources import segments as port_segments
+from nova.network.port_resources import vf_binding
+from nova.pci import parent_interface
+from nova.port_resources import demand as port_demand
+from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import providers as link_providers
+
+
+class Uncertain(Exception):
+    """No provider, or more than one, could be what carries the port."""
+
+
+def book(
+    placement: placement_api.Placement, neutron: port_client.PortClient,
+    state: server_state.ServerState, port_id: str,
+) -> None:
+    """Add the port's share to the allocation, then name it in the profile.
+
+    Running it again after a failure between the two adds nothing twice.
+
+    :raises: Uncertain, NoRoom, GenerationConflict, PortChanged.
+    """
+    demand = next((d for d in state.demands if d.port_id == port_id), None)
+    if demand is None:
+        raise port_client.PortChanged(port_id)
+    port = next(p for p in state.ports if p['id'] == port_id)
+    node_links = link_providers.read(placement, state.node_id)
+    device = state.device_of(port_id)
+    parent = server_findings.parent_of(device) if device else None
+    mapping = demand.mapping
+    for group in _on_bound_segment(neutron, port, demand, node_links).groups:
+        if group.id not in mapping:
+            mapping[group.id] = choose(group, node_links, port, parent).id
+    mapped = demand.mapped_to(mapping)
+
+    demands = [mapped if d is demand else d for d in state.demands]
+    shortfall = dataclasses.replace(state, demands=demands).drift.shortfall
+    held = state.allocation
+    growth = shortfall & mapped.amounts
+    if growth:
+        placement.write(held, held.amounts + growth)
+    profile = {
+        **(port.get(constants.BINDING_PROFILE) or {}),
+        constants.ALLOCATION: mapped.profile_allocation}
+    neutron.update(port, {constants.BINDING_PROFILE: profile})
+
+
+def choose(
+    group: port_demand.Group, node_links: abc.Iterable[link_providers.Link],
+    port: port_demand.Port, parent: str | None,
+) -> link_providers.Link:
+    """The one link that must be carrying the group.
+
+    :param parent: the PF of the port's VF, if it has one.
+    """
+    able = [
+        link for link in node_links if link.could_carry(group) and
+        vf_binding.could_have_bound(port, link.name)]
+    if not able:
+        raise Uncertain('no provider on its host offers that for its network')
+    is_vf = port.get('binding:vnic_type') in model.VNIC_TYPES_SRIOV and (
+        port.get('binding:vif_type') != model.VIF_TYPE_OVS)
+    if group.is_bandwidth and is_vf and parent:
+        able = [link for link in able if _pf_of(link) == parent]
+        if not able:
+            raise Uncertain(f'its VF is on {parent}, which has no provider')
+    if len(able) > 1:
+        names = ' or '.join(link.name for link in able)
+        raise Uncertain(f'it could be on {names}')
+    return able[0]
+
+
+def _on_bound_segment(
+    neutron: port_client.PortClient, port: port_demand.Port,
+    demand: port_demand.PortDemand,
+    node_links: abc.Iterable[link_providers.Link],
+) -> port_demand.PortDemand:
+    for network in neutron.find('networks', 'id', [port['network_id']]):
+        physnet = port_segments.physnet_on_host(
+            neutron, port, port_demand.alternative_physnets(network),
+            {trait for link in node_links for trait in link.traits})
+        if physnet:
+            return demand.on_physnet(physnet)
+    return demand
+
+
+def _pf_of(link: link_providers.Link) -> str | None:
+    try:
+        return parent_interface.from_provider_name(link.name)
+    except parent_interface.UnusableProviderName:
+        return None

@@ -1,0 +1,177 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Change a server's allocation on one node, though the server may move."""
+
+from collections import abc
+
+from oslo_log import log as logging
+
+from nova import context as nova_context
+from nova import exception
+from nova import objects
+from nova.port_resources import demand as port_demand
+from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import writes as allocation_writes
+
+LOG = logging.getLogger(__name__)
+
+# From what a consumer holds to the part of it that is to be freed.
+Share = abc.Callable[[port_demand.Amounts], port_demand.Amounts]
+
+FIRST_GENERATION = 1
+
+# A resize that is "finished" has not ended: it can still be reverted.
+_ACTIVE = [
+    'accepted', 'confirming', 'finished', 'migrating', 'post-migrating',
+    'pre-migrating', 'preparing', 'queued', 'reverting', 'running']
+
+
+class NotOnNode(Exception):
+    """The server's allocation is gone, or a move has taken it elsewhere."""
+
+
+class _HeldByMigration(Exception):
+    pass
+
+
+class Booking:
+    """An addition to the allocation, which can be undone from the start."""
+
+    def __init__(
+        self, allocation: 'ServerAllocation', amounts: port_demand.Amounts,
+    ) -> None:
+        self._allocation = allocation
+        self._amounts = amounts
+        self._cancelled = False
+        self._change = allocation_writes.GuardedChange(
+            allocation.placement, allocation.server_id)
+
+    def make(self, held: placement_api.Allocation | None = None) -> None:
+        self._change.apply(self._add, held)
+
+    def cancel(self) -> None:
+        """Give back what was added, if anything. Only one call counts."""
+        write = None if self._cancelled else self._change.outcome()
+        if write:
+            self._cancelled = True
+            self._allocation.free(
+                # Counting from the write keeps a migration, which may have
+                # taken the allocation before it, from losing its own.
+                lambda held: self._amounts & (held - write.base.amounts),
+                unless_moved=lambda held: self._amounts)
+            if write.base.generation == FIRST_GENERATION:
+                self._allocation.withdraw_overwrite()
+
+    def write_off(self) -> None:
+        """It has been given back by other means."""
+        self._cancelled = True
+
+    def _add(self, held: placement_api.Allocation) -> port_demand.Amounts:
+        if self._allocation.node_id not in held.providers:
+            raise NotOnNode()
+        return held.amounts + self._amounts
+
+
+class ServerAllocation:
+    def __init__(
+        self, context: nova_context.RequestContext,
+        placement: placement_api.Placement, instance: 'objects.Instance',
+        node_id: str,
+    ) -> None:
+        self.placement = placement
+        self.server_id: str = instance.uuid
+        self.node_id = node_id
+        self._context = context
+        self._location = instance.host, instance.node
+
+    def read(self) -> placement_api.Allocation:
+        return self.placement.allocation(self.server_id)
+
+    def free(self, share: Share, unless_moved: Share | None = None) -> None:
+        """Take a share out of whichever consumer holds this node's resources.
+
+        That is the server or, once a move has begun, its migration. A
+        consumer that is gone is not brought back.
+
+        :param unless_moved: the share to use if the server still holds them.
+        """
+        def without(part: Share) -> allocation_writes.Plan:
+            return lambda held: (
+                held.amounts - part(held.amounts)
+                if self.node_id in held.providers else held.amounts)
+
+        def plan(held: placement_api.Allocation) -> port_demand.Amounts:
+            # Asked after the read: a later move changes the generation.
+            if migration := self._holding_migration():
+                raise _HeldByMigration(migration.uuid)
+            return without(unless_moved or share)(held)
+
+        try:
+            change = allocation_writes.GuardedChange(
+                self.placement, self.server_id)
+            write = change.apply(plan)
+        except _HeldByMigration as moved:
+            change = allocation_writes.GuardedChange(
+                self.placement, moved.args[0])
+            change.apply(without(share))
+        else:
+            if write and write.base.generation == FIRST_GENERATION:
+                self.withdraw_overwrite()
+
+    def is_leaving(self) -> bool:
+        """Whether a move of the server is under way, or has overtaken us."""
+        if active_migrations(self._context, instance_uuid=self.server_id):
+            return True
+        server = objects.Instance.get_by_uuid(
+            self._context, self.server_id, expected_attrs=[])
+        return (server.host, server.node) != self._location
+
+    def withdraw_overwrite(self) -> None:
+        """Take back a write that landed on the allocation of a destination.
+
+        A move deletes the server's consumer and makes a new one, whose
+        generations start again. So a write delayed for a whole scheduling can
+        pass the guard. The destination's audit restores what it replaced.
+        """
+        migration = self._holding_migration()
+        if migration:
+            destination = migration.dest_compute, migration.dest_node
+        else:
+            try:
+                server = objects.Instance.get_by_uuid(
+                    self._context, self.server_id, expected_attrs=[])
+            except exception.InstanceNotFound:
+                return
+            destination = server.host, server.node
+        if destination == self._location or not all(destination):
+            return
+        held = self.read()
+        there = objects.ComputeNode.get_by_host_and_nodename(
+            self._context, *destination)
+        if self.node_id in held.providers and there.uuid not in held.providers:
+            LOG.warning(
+                'Withdrawing an allocation that was written as the server '
+                'moved away.', instance_uuid=self.server_id)
+            self.placement.write(held, port_demand.Amounts())
+
+    def _holding_migration(self) -> 'objects.Migration | None':
+        try:
+            migrations = active_migrations(
+                self._context, instance_uuid=self.server_id)
+        except Exception:
+            # An undo must go on without the database. The server is hardly
+            # moving, as a move needs the database too.
+            LOG.exception('Could not look for migrations.')
+            return None
+        for migration in migrations:
+            held = self.placement.allocation(migration.uuid)
+            if self.node_id in held.providers:
+                return migration
+        return None
+
+
+def active_migrations(
+    context: nova_context.RequestContext, **filters: str,
+) -> list['objects.Migration']:
+    """The moves that are under way or wait to be confirmed."""
+    return list(objects.MigrationList.get_by_filters(
+        context, {'status': _ACTIVE, **filters}))

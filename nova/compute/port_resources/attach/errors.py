@@ -1,0 +1,80 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What a tenant is told when an attach fails. It names no host or device."""
+
+from collections import abc
+
+from nova import exception
+from nova.i18n import _
+from nova.port_resources import demand as port_demand
+from nova.scheduler.client.port_resources import candidates as port_candidates
+
+_CAUSES = {
+    port_candidates.Cause.NO_BANDWIDTH: _(
+        'no bandwidth is left for it on this host'),
+    port_candidates.Cause.NO_PACKET_RATE: _(
+        'no packet rate is left for it on this host'),
+    port_candidates.Cause.NOT_ON_HOST: _(
+        'network not on this host, or not with guarantees for this vNIC type'),
+    port_candidates.Cause.NO_FREE_VF: _(
+        'no free VF is left for it on this host'),
+    port_candidates.Cause.NO_PARENT_INTERFACE: _(
+        'the name of the resource provider gives no parent interface'),
+}
+
+# Errors whose words are meant for the tenant.
+_TOLD_AS_THEY_ARE = (
+    exception.AttachInterfaceNotSupported,
+    exception.FixedIpAlreadyInUse,
+    exception.FixedIpInvalidOnHost,
+    exception.Forbidden,
+    exception.InstanceInvalidState,
+    exception.InterfaceAttachConflict,
+    exception.InterfaceAttachFailedNoNetwork,
+    exception.InterfaceAttachNotWired,
+    exception.InterfaceAttachPciClaimFailed,
+    exception.InterfaceAttachResourceAllocationFailed,
+    exception.InvalidInput,
+    exception.NetworkAmbiguous,
+    exception.NetworkInterfaceTaggedAttachNotSupported,
+    exception.NetworkNotFound,
+    exception.NetworksWithQoSPolicyNotSupported,
+    exception.NoMoreFixedIps,
+    exception.PortBindingFailed,
+    exception.PortInUse,
+    exception.PortLimitExceeded,
+    exception.PortNotFound,
+    exception.PortNotUsable,
+    exception.PortNotUsableDNS,
+    exception.PortServiceUnavailable,
+    exception.SecurityGroupCannotBeApplied,
+    exception.Unauthorized,
+)
+
+
+def is_for_tenant(error: Exception) -> bool:
+    return isinstance(error, _TOLD_AS_THEY_ARE)
+
+
+def refusal(
+    server_id: str, demand: port_demand.PortDemand,
+    causes: abc.Iterable[port_candidates.Cause],
+) -> exception.Invalid:
+    """The host cannot honour the port. Clients know these errors' openings."""
+    causes = list(dict.fromkeys(causes))
+    kind = (
+        exception.InterfaceAttachPciClaimFailed
+        if port_candidates.Cause.NO_FREE_VF in causes
+        else exception.InterfaceAttachResourceAllocationFailed)
+    return kind(_('%(opening)s of %(port)s: %(causes)s.') % {
+        'opening': kind(instance_uuid=server_id).format_message(),
+        'port': demand.label(),
+        'causes': '; '.join(str(_CAUSES[cause]) for cause in causes),
+    })
+
+
+def wrong_state(
+    server_id: str, attribute: str, state: str,
+) -> exception.InstanceInvalidState:
+    return exception.InstanceInvalidState(
+        instance_uuid=server_id, attr=attribute, state=state,
+        method='attach_interface')

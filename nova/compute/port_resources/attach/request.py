@@ -1,0 +1,113 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Attach a port to a server, and report how it went."""
+
+from collections import abc
+import contextlib
+import functools
+import typing as ty
+
+from oslo_log import log as logging
+
+from nova.compute.port_resources.attach import errors as attach_errors
+from nova.compute.port_resources.attach import steps as attach_steps
+from nova.compute.port_resources import server as local_server
+from nova.compute import utils as compute_utils
+from nova.compute import vm_states
+from nova import context as nova_context
+from nova import exception
+from nova.i18n import _
+from nova.network.port_resources import client as port_client
+from nova.network.port_resources import journal
+from nova import objects
+from nova.objects import fields
+from nova.port_resources import undo as undo_steps
+
+LOG = logging.getLogger(__name__)
+
+# How often to start, if the port or its policy changes under the attach.
+ATTEMPTS = 4
+
+
+class InterfaceAttach:
+    """One request to attach: serialises it, and reports how it went."""
+
+    def __init__(
+        self, host: local_server.Host, context: nova_context.RequestContext,
+        instance: 'objects.Instance', network_id: str | None,
+        port_id: str | None, address: str | None, tag: str | None,
+    ) -> None:
+        self._host = host
+        self._context = context
+        self._instance = instance
+        self._port_id = port_id
+        self._tag = tag
+        self._request = functools.partial(
+            objects.NetworkRequest, network_id=network_id, port_id=port_id,
+            address=address, tag=tag)
+
+    def run(self) -> dict[str, ty.Any]:
+        """Returns the new VIF, with Neutron's view of it under ``port``."""
+        try:
+            self._require_driver_support()
+            self._notify(fields.NotificationPhase.START)
+            vif = self._attach_until_port_holds_still()
+        except Exception as error:
+            undo_steps.attempt(
+                self._notify, fields.NotificationPhase.ERROR, error)
+            if attach_errors.is_for_tenant(error):
+                raise
+            LOG.exception('Attach failed.', instance=self._instance)
+            raise exception.InterfaceAttachFailed(
+                instance_uuid=self._instance.uuid) from error
+        undo_steps.attempt(self._notify, fields.NotificationPhase.END)
+        return vif
+
+    def _attach_until_port_holds_still(self) -> dict[str, ty.Any]:
+        for attempts_left in reversed(range(ATTEMPTS)):
+            try:
+                with self._locked() as server:
+                    vif = attach_steps.AttachSteps(
+                        server, self._request()).run()
+            except port_client.PortChanged as change:
+                port = _('port %s') % change.args[0]
+                LOG.info('The %s changed during its attach.', port)
+            except Exception as error:
+                if not (attempts_left and journal.is_deadlock(error)):
+                    raise
+                LOG.info('Starting the attach again after a deadlock.')
+            else:
+                self._instance = server.instance
+                return vif
+        raise exception.InterfaceAttachConflict(port=port)
+
+    @contextlib.contextmanager
+    def _locked(self) -> abc.Iterator[local_server.LocalServer]:
+        server_id = self._instance.uuid
+        with contextlib.ExitStack() as locks:
+            try:
+                # The port's lock keeps a second server on this host, which
+                # would lose the port anyway, from booking anything for it.
+                server = locks.enter_context(local_server.locked(
+                    self._host, self._context, server_id,
+                    port_id=self._port_id))
+            except exception.InstanceNotFound:
+                raise attach_errors.wrong_state(
+                    server_id, 'vm_state', vm_states.DELETED) from None
+            yield server
+
+    def _require_driver_support(self) -> None:
+        capabilities = self._host.driver.capabilities
+        if not capabilities.get('supports_attach_interface'):
+            raise exception.AttachInterfaceNotSupported(
+                instance_uuid=self._instance.uuid)
+        if self._tag and not capabilities.get(
+            'supports_tagged_attach_interface',
+        ):
+            raise exception.NetworkInterfaceTaggedAttachNotSupported()
+
+    def _notify(self, phase: str, error: Exception | None = None) -> None:
+        details = {'exception': error} if error else {}
+        compute_utils.notify_about_instance_action(
+            self._context, self._instance, self._host.host,
+            action=fields.NotificationAction.INTERFACE_ATTACH, phase=phase,
+            **details)

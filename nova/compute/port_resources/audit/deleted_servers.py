@@ -1,0 +1,67 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Give back the ports that deleted servers of this host still have.
+
+A deletion only logs a failure to unbind a user's port. The port then stays in
+use, and names a VF and a link that other servers get.
+"""
+
+import functools
+import operator
+
+from oslo_log import log as logging
+
+from nova.compute.port_resources.audit import sweep
+from nova.compute.port_resources import server as local_server
+from nova import context as nova_context
+from nova.network.port_resources import client as port_client
+from nova.network.port_resources import info_cache
+from nova.network.port_resources import unbinding
+from nova import objects
+from nova.port_resources import demand as port_demand
+
+LOG = logging.getLogger(__name__)
+
+# Only so many of the latest, as deleted rows can stay for years.
+LOOK_BACK = 200
+
+
+class DeletedServers:
+    """Asks Neutron about each deleted server until it has no port left."""
+
+    def __init__(self, host: local_server.Host) -> None:
+        self._host = host
+        self._cleared: set[str] = set()
+
+    def audit(
+        self, context: nova_context.RequestContext, repair: bool,
+    ) -> None:
+        deleted = self._recent(context)
+        client = port_client.PortClient(context)
+        ports = [
+            port for port in
+            client.find('ports', 'device_id', deleted - self._cleared)
+            if port['device_owner'].startswith('compute:')]
+        for port in ports:
+            LOG.warning(
+                'Port resource drift: port-of-deleted-server port=%s',
+                port['id'], instance_uuid=port['device_id'])
+        self._cleared = deleted - {port['device_id'] for port in ports}
+        if repair:
+            api = info_cache.OperationAPI(self._host.network_api, client)
+            sweep.each(
+                ports, functools.partial(_give_back, api),
+                server_of=operator.itemgetter('device_id'))
+
+    def _recent(self, context: nova_context.RequestContext) -> set[str]:
+        servers = objects.InstanceList.get_by_filters(
+            context,
+            {'host': self._host.host, 'deleted': True, 'soft_deleted': False},
+            sort_key='deleted_at', sort_dir='desc', limit=LOOK_BACK,
+            expected_attrs=[])
+        return {server.uuid for server in servers}
+
+
+def _give_back(api: info_cache.OperationAPI, port: port_demand.Port) -> None:
+    api.read_networks([port['network_id']])
+    # As a restore, the write is guarded by the port's revision.
+    unbinding.unbind(api, port, restore={**port, 'dns_name': ''})

@@ -1,0 +1,214 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The periodic audit of a compute host's servers."""
+
+from collections import abc
+import concurrent.futures
+import contextlib
+import dataclasses
+import datetime
+import functools
+
+from oslo_concurrency import lockutils
+from oslo_log import log as logging
+from oslo_utils import timeutils
+
+from nova.compute.port_resources.audit import deleted_servers
+from nova.compute.port_resources.audit import findings as server_findings
+from nova.compute.port_resources.audit import repair_allocation
+from nova.compute.port_resources.audit import repair_host
+from nova.compute.port_resources.audit import server_state
+from nova.compute.port_resources.audit import survey as server_survey
+from nova.compute.port_resources.audit import sweep
+from nova.compute.port_resources import server as local_server
+import nova.conf
+from nova import context as nova_context
+from nova import exception
+from nova.network.port_resources import client as port_client
+from nova.network.port_resources import neutron_view
+from nova.port_resources import undo
+from nova.scheduler.client.port_resources import api as placement_api
+from nova import thread_pool_factory
+
+CONF = nova.conf.CONF
+LOG = logging.getLogger(__name__)
+
+# How long the periodic task waits for a pass, and a pass for one server. Both
+# go on in the background after that.
+PASS_SECONDS = 2
+SERVER_SECONDS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class _Sighting:
+    fingerprint: abc.Hashable
+    since: datetime.datetime
+
+
+class AllocationAudit:
+    """Remembers, between passes, when it first saw each difference."""
+
+    def __init__(self, host: local_server.Host) -> None:
+        self._host = host
+        self._sightings: dict[str, _Sighting] = {}
+        # For each server, when each port or device was first seen at stake.
+        self._at_stake: dict[str, dict[str, datetime.datetime]] = {}
+        self._pass: concurrent.futures.Future[None] | None = None
+        self._deleted_servers = deleted_servers.DeletedServers(host)
+
+    def start(self, context: nova_context.RequestContext) -> None:
+        """Make a pass in a thread of its own, unless one is still running.
+
+        A pass can wait minutes for Neutron or for a guest. The caller, which
+        starts the service or runs its periodic tasks, waits only long enough
+        to keep an ordinary pass from overlapping its next task.
+        """
+        if self._pass is None or self._pass.done():
+            self._pass = _run_in_thread(PASS_SECONDS, self.run, context)
+
+    def run(self, context: nova_context.RequestContext) -> None:
+        """Make one pass. It logs its failures, and never raises."""
+        if CONF.port_resources.audit_mode == 'off':
+            return
+        try:
+            self._run(context)
+            self._deleted_servers.audit(
+                context, repair=CONF.port_resources.audit_mode == 'repair')
+        except exception.PortServiceUnavailable as outage:
+            LOG.warning('The port resource audit has to wait: %s', outage)
+        except Exception:
+            LOG.exception('The port resource audit failed.')
+
+    def repair_server(
+        self, context: nova_context.RequestContext, server_id: str,
+    ) -> None:
+        """Repair a server's guest and devices now, unless it is busy.
+
+        The caller has seen the same drift twice.
+        """
+        survey = self._survey(context)
+        try:
+            with local_server.locked(
+                self._host, context, server_id, wait=False,
+            ) as server:
+                state = survey.state(server_id)
+                if state and state.is_settled:
+                    repair_host.repair(server, survey, state)
+        except (
+            lockutils.AcquireLockFailedException, exception.InstanceNotFound,
+        ):
+            LOG.info('The server is busy or gone.', instance_uuid=server_id)
+
+    def _survey(
+        self, context: nova_context.RequestContext,
+    ) -> server_survey.Survey:
+        return server_survey.Survey(
+            context, placement_api.Placement(context, self._host.reportclient),
+            port_client.PortClient(context), self._host.host)
+
+    def _run(self, context: nova_context.RequestContext) -> None:
+        survey = self._survey(context)
+        lost_ports = {
+            state.instance.uuid: state.lost_port_ids
+            for state in survey.states(survey.server_ids())
+            if _is_suspect(state)}
+        for server_id in {*self._sightings, *self._at_stake} - {*lost_ports}:
+            self._forget(server_id)
+        if reason := server_findings.implausible_loss(
+            lost_ports.values(), CONF.port_resources.audit_stop_threshold,
+        ):
+            self._at_stake.clear()
+            neutron_view.refuse(reason)
+        sweep.each(
+            list(lost_ports),
+            functools.partial(
+                _run_in_thread, SERVER_SECONDS, self._audit_unless_busy,
+                context, survey),
+            server_of=str)
+
+    def _forget(self, server_id: str) -> None:
+        self._sightings.pop(server_id, None)
+        self._at_stake.pop(server_id, None)
+
+    def _audit_unless_busy(
+        self, context: nova_context.RequestContext,
+        survey: server_survey.Survey, server_id: str,
+    ) -> None:
+        try:
+            # Never waited for: whoever holds it may hold it for long.
+            with local_server.locked(
+                self._host, context, server_id, wait=False,
+            ) as server:
+                self._audit(server, survey)
+        except (
+            lockutils.AcquireLockFailedException, exception.InstanceNotFound,
+            placement_api.GenerationConflict,
+        ):
+            self._sightings.pop(server_id, None)
+
+    def _audit(
+        self, server: local_server.LocalServer, survey: server_survey.Survey,
+    ) -> None:
+        state = survey.state(server.instance.uuid)
+        if state is None or not state.is_settled:
+            return
+        for finding in server_findings.find(state):
+            LOG.warning(
+                'Port resource drift: %s', finding, instance=server.instance)
+        if CONF.port_resources.audit_mode != 'repair':
+            return
+
+        state = repair_host.repair(
+            server, survey, state, self._confirmed(state))
+        if state and repair_allocation.is_needed(state) and (
+            self._has_lasted(state)
+        ):
+            for reason in repair_allocation.AllocationRepair(
+                server.context, server.placement, state,
+            ).run():
+                LOG.warning(
+                    'Drift remains: %s.', reason, instance=server.instance)
+
+    def _confirmed(self, state: server_state.ServerState) -> set[str]:
+        """What is at stake now, and was on a pass long enough ago."""
+        now = timeutils.utcnow()
+        earlier = self._at_stake.get(state.instance.uuid, {})
+        since = self._at_stake[state.instance.uuid] = {
+            item: earlier.get(item, now)
+            for item in server_findings.at_stake(state)}
+        return {
+            item for item in since.keys() & earlier.keys()
+            if (now - since[item]).total_seconds() >=
+            CONF.port_resources.audit_settle_time}
+
+    def _has_lasted(self, state: server_state.ServerState) -> bool:
+        """Whether the difference has outlived any request to Neutron."""
+        server_id, now = state.instance.uuid, timeutils.utcnow()
+        first = self._sightings.get(server_id)
+        if first is None or first.fingerprint != state.fingerprint:
+            self._sightings[server_id] = _Sighting(state.fingerprint, now)
+            return False
+        age = (now - first.since).total_seconds()
+        return age >= CONF.port_resources.audit_settle_time
+
+
+def _run_in_thread(
+    seconds: float, work: abc.Callable[..., None], *args: object,
+) -> concurrent.futures.Future[None]:
+    """Wait so long for the work, and raise its error if it fails by then."""
+    future = thread_pool_factory.spawn_on(
+        thread_pool_factory.ExecutorType.PORT_RESOURCES, work, *args)
+    with contextlib.suppress(concurrent.futures.TimeoutError):
+        future.result(seconds)
+    if not future.done():
+        future.add_done_callback(lambda late: undo.attempt(late.result))
+    return future
+
+
+def _is_suspect(state: server_state.ServerState) -> bool:
+    try:
+        return state.is_settled and bool(
+            state.departed_port_ids or server_findings.find(state))
+    except Exception:
+        # One server's odd records must not hide the others' drift.
+        LOG.exception('Could not audit.', instance=state.instance)
+        return False

@@ -1,0 +1,172 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Repair what only a server's host can: its guest, devices and VIF records."""
+
+from collections import abc
+import contextlib
+import functools
+
+from nova.compute.port_resources.audit import findings as server_findings
+from nova.compute.port_resources.audit import server_state
+from nova.compute.port_resources.audit import survey as server_survey
+from nova.compute.port_resources import recovery
+from nova.compute.port_resources import release as port_release
+from nova.compute.port_resources import server as local_server
+from nova.compute import vm_states
+from nova import exception
+from nova.network.port_resources import info_cache
+from nova import objects
+from nova.pci import request as pci_requests
+from nova.port_resources import undo
+from nova.virt import hardware
+
+# Unrescue and resume bring back a guest that was saved with its devices.
+_SAVED_GUEST = (vm_states.RESCUED, vm_states.SUSPENDED)
+
+
+def is_needed(state: server_state.ServerState) -> bool:
+    # A VIF row alone is not worth a finding, but is worth removing.
+    return bool(state.departed_port_ids) or any(
+        finding.kind in server_findings.ON_HOST
+        for finding in server_findings.find(state))
+
+
+def repair(
+    server: local_server.LocalServer, survey: server_survey.Survey,
+    state: server_state.ServerState, confirmed: abc.Set[str] | None = None,
+) -> server_state.ServerState | None:
+    """Returns the server's state afterwards. The caller holds its lock.
+
+    :param confirmed: the ports and devices that may be taken from the server,
+        because an earlier look found them too. By default, all that it has
+        at stake now.
+    """
+    if confirmed is None:
+        confirmed = server_findings.at_stake(state)
+    # Each step gets a new look, as others may have the lock during an unplug.
+    for step in (
+        _roll_back_unfinished, _release_failed_binds, _release_departed,
+        _mend_records,
+    ):
+        if not is_needed(state):
+            break
+        if step(server, state, server_findings.at_stake(state) - confirmed):
+            after = survey.state(server.instance.uuid)
+            if after is None or not after.is_settled:
+                return None
+            state = after
+    return state
+
+
+def _ports_with(
+    state: server_state.ServerState, kind: server_findings.Kind,
+) -> list[str]:
+    return [
+        finding.port for finding in server_findings.find(state)
+        if finding.kind is kind and finding.port]
+
+
+def _roll_back_unfinished(
+    server: local_server.LocalServer, state: server_state.ServerState,
+    spared: abc.Set[str],
+) -> bool:
+    # Newest first: a port's attach comes before the creation that led to it.
+    for seen in reversed(state.pending):
+        for pending in recovery.unfinished(server, seen.subject):
+            if pending.row.id == seen.row.id:
+                _attempt(recovery.roll_back, server, pending)
+    return bool(state.pending)
+
+
+def _release_failed_binds(
+    server: local_server.LocalServer, state: server_state.ServerState,
+    spared: abc.Set[str],
+) -> bool:
+    unbound = {*_ports_with(state, server_findings.Kind.FAILED_BIND)} - spared
+    for port_id in unbound:
+        release = port_release.PortRelease(server, port_id)
+        undo.attempt(release.finish, True)
+    return bool(unbound)
+
+
+def _release_departed(
+    server: local_server.LocalServer, state: server_state.ServerState,
+    spared: abc.Set[str],
+) -> bool:
+    departed = state.departed_port_ids - spared - {
+        pending.subject for pending in state.pending}
+    for port_id in departed:
+        _attempt(recovery.release_if_departed, server, port_id)
+    return bool(departed)
+
+
+def _attempt(step: abc.Callable[..., None], *args: object) -> None:
+    """Run a step that may have to wait for the guest until the next pass."""
+    @functools.wraps(step)
+    def unless_guest_keeps_port() -> None:
+        with contextlib.suppress(
+            local_server.PortBusy, exception.InterfaceDetachFailed,
+        ):
+            step(*args)
+
+    undo.attempt(unless_guest_keeps_port)
+
+
+def _mend_records(
+    server: local_server.LocalServer, state: server_state.ServerState,
+    spared: abc.Set[str],
+) -> bool:
+    # What is left of these may be in a guest that has not let go of it.
+    if state.pending or state.departed_port_ids:
+        return False
+    if not spared and server.instance.vm_state not in _SAVED_GUEST:
+        undo.attempt(_free_unused_devices, server, state)
+    for port_id in _ports_with(
+        state, server_findings.Kind.MISSING_PCI_REQUEST,
+    ):
+        undo.attempt(_restore_request, server, state, port_id)
+    if _ports_with(state, server_findings.Kind.MISSING_VIF) or (
+        _ports_with(state, server_findings.Kind.STALE_VIF)
+    ):
+        undo.attempt(_rebuild_cache, server)
+    return True
+
+
+def _free_unused_devices(
+    server: local_server.LocalServer, state: server_state.ServerState,
+) -> None:
+    request_ids = {
+        request.request_id
+        for request in server_findings.stale_requests(state)}
+    whitelist = server.host.network_api.pci_whitelist
+    for device in server_findings.orphaned_devices(state):
+        spec = whitelist.get_devspec(device)
+        if spec and spec.get_tags().get(pci_requests.PCI_NET_TAG):
+            server.pci.free(device)
+    if server.pci.release(request_ids):
+        server.instance.save()
+
+
+def _restore_request(
+    server: local_server.LocalServer, state: server_state.ServerState,
+    port_id: str,
+) -> None:
+    """Without its request, a move would claim no device for the port."""
+    instance, device = server.instance, state.device_of(port_id)
+    made = objects.InstancePCIRequests(requests=[])
+    server.host.network_api.create_resource_requests(
+        server.context,
+        objects.NetworkRequestList(
+            objects=[objects.NetworkRequest(port_id=port_id)]),
+        made, affinity_policy=hardware.get_pci_numa_policy_constraint(
+            instance.flavor, instance.image_meta))
+    if made.requests and device:
+        made.requests[0].request_id = device.request_id
+        instance.pci_requests.requests.append(made.requests[0])
+        instance.save()
+
+
+def _rebuild_cache(server: local_server.LocalServer) -> None:
+    api = info_cache.OperationAPI(server.host.network_api, server.neutron)
+    cache = info_cache.VifCache(server.context, server.instance, api)
+    with cache.locked():
+        cache.rebuild(server.neutron.ports_of(server.instance.uuid))

@@ -1,0 +1,127 @@
+# SPDX-License-Identifier: Apache-2.0
+"""One look at a server: Nova's, Placement's and Neutron's records of it."""
+
+from collections import abc
+import dataclasses
+import functools
+
+from nova.compute import vm_states
+from nova import exception
+from nova.network.port_resources import cache_refresh
+from nova.network.port_resources import journal
+from nova import objects
+from nova.port_resources import demand as port_demand
+from nova.port_resources import drift as allocation_drift
+from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler import utils as scheduler_utils
+
+_SETTLED = frozenset({
+    vm_states.ACTIVE, vm_states.PAUSED, vm_states.RESCUED, vm_states.SHELVED,
+    vm_states.STOPPED, vm_states.SUSPENDED})
+# A server in one of these may rightly have no allocation.
+_SETTLED_IF_ALLOCATED = frozenset({vm_states.ERROR, vm_states.SOFT_DELETED})
+
+
+@dataclasses.dataclass(frozen=True)
+class ServerState:
+    instance: 'objects.Instance'
+    node_id: str
+    allocation: placement_api.Allocation
+    ports: abc.Sequence[port_demand.Port]
+    demands: abc.Sequence[port_demand.PortDemand]
+    vif_rows: abc.Sequence['objects.VirtualInterface']
+    devices: abc.Sequence['objects.PciDevice']
+    is_volume_backed: bool
+    is_moving: bool
+    # Where the node's disk comes from. Looked up only if the disk is amiss.
+    disk_provider: str | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether nothing but an attach or detach can be changing it."""
+        state = self.instance.vm_state
+        return not self.is_moving and self.instance.task_state is None and (
+            state in _SETTLED or (
+                state in _SETTLED_IF_ALLOCATED and
+                self.node_id in self.allocation.providers))
+
+    @functools.cached_property
+    def flavor_resources(self) -> dict[str, int]:
+        """What the scheduler books for the server, apart from its ports."""
+        flavor, is_bfv = self.instance.flavor, self.is_volume_backed
+        try:
+            spec = objects.RequestSpec(
+                flavor=flavor, is_bfv=is_bfv, image=self.instance.image_meta)
+            return scheduler_utils.ResourceRequest.from_request_spec(
+                spec).merged_resources()
+        except (exception.NovaException, ValueError):
+            # An old server's image may break today's rules.
+            return scheduler_utils.resources_from_flavor_and_bfv(
+                flavor, is_bfv)
+
+    @functools.cached_property
+    def drift(self) -> allocation_drift.Drift:
+        return allocation_drift.compare(
+            self.allocation.amounts, self.demands, self.flavor_resources)
+
+    @property
+    def pci_requests(self) -> list['objects.InstancePCIRequest']:
+        requests = self.instance.pci_requests
+        return requests.requests if requests else []
+
+    @property
+    def pending(self) -> list[journal.Pending]:
+        return journal.among(self.vif_rows)
+
+    @property
+    def cached_port_ids(self) -> set[str]:
+        return {vif['id'] for vif in self.instance.get_network_info()}
+
+    @property
+    def plugged_port_ids(self) -> set[str]:
+        return {
+            row.uuid for row in self.vif_rows
+            if not journal.is_record(row)}
+
+    @property
+    def departed_port_ids(self) -> set[str]:
+        """Ports that Nova keeps something for, and the server lacks."""
+        known = self.cached_port_ids | self.plugged_port_ids
+        known.update(
+            r.requester_id for r in self.pci_requests if r.requester_id)
+        return known - {port['id'] for port in self.ports}
+
+    @property
+    def lost_port_ids(self) -> set[str]:
+        """Ports that the guest may have, and that left with no record of why.
+        """
+        held = {device.request_id for device in self.devices}
+        in_guest = self.cached_port_ids | {
+            r.requester_id for r in self.pci_requests if r.request_id in held}
+        return self.departed_port_ids & in_guest - {
+            pending.subject for pending in self.pending}
+
+    @property
+    def unbound_port_ids(self) -> set[str]:
+        """Ports whose cached VIF no driver can plug."""
+        return {
+            vif['id'] for vif in self.instance.get_network_info()
+            if not cache_refresh.is_bound(vif['type'])}
+
+    @property
+    def fingerprint(self) -> abc.Hashable:
+        """Equal for two looks only if nothing that matters has changed."""
+        return (
+            self.node_id, self.allocation.generation,
+            frozenset(self.allocation.amounts.items()),
+            frozenset(self.drift.wanted.items()),
+            frozenset(g.id for d in self.demands for g in d.unmapped_groups))
+
+    def device_of(self, port_id: str) -> 'objects.PciDevice | None':
+        """The device that the port's binding profile names."""
+        for port in self.ports:
+            if port['id'] == port_id:
+                address = (port.get('binding:profile') or {}).get('pci_slot')
+                return next(
+                    (d for d in self.devices if d.address == address), None)
+        return None

@@ -1,0 +1,214 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Read the state of one host's servers, in batches. It writes nothing."""
+
+import collections
+from collections import abc
+import dataclasses
+
+import os_resource_classes as orc
+
+from nova.compute.port_resources import allocation as server_allocation
+from nova.compute.port_resources.audit import server_state
+from nova.compute import utils as compute_utils
+from nova import context as nova_context
+from nova import exception
+from nova.network.port_resources import client as port_client
+from nova.network.port_resources import journal
+from nova.network.port_resources import neutron_view
+from nova import objects
+from nova.port_resources import amounts as allocation_amounts
+from nova.port_resources import demand as port_demand
+from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import providers as link_providers
+
+BATCH_SIZE = 100
+
+_INSTANCE_ATTRS = ['flavor', 'info_cache', 'pci_requests', 'system_metadata']
+_PORT_FIELDS = [
+    'binding:host_id', 'binding:profile', 'binding:vif_type',
+    'binding:vnic_type', 'device_id', 'fixed_ips', 'id', 'network_id',
+    'resource_request', 'revision_number']
+
+
+def nodes_of(
+    context: nova_context.RequestContext, host: str,
+) -> list['objects.ComputeNode']:
+    try:
+        return list(objects.ComputeNodeList.get_all_by_host(context, host))
+    except exception.ComputeHostNotFound:
+        return []
+
+
+class Survey:
+    """One pass over a host.
+
+    Its methods raise PortServiceUnavailable rather than report a server
+    without ports or without an allocation: in an outage, and when nothing
+    shows that Neutron would list the ports if it had them.
+    """
+
+    def __init__(
+        self, context: nova_context.RequestContext,
+        placement: placement_api.Placement, neutron: port_client.PortClient,
+        host: str,
+    ) -> None:
+        self._context = context
+        self._placement = placement
+        self._neutron = neutron
+        self._host = host
+        self._nodes = {
+            node.hypervisor_hostname: node for node in nodes_of(context, host)}
+        self._guarantees_tunnels: dict[str, bool] = {}
+        self._disk_providers: dict[str, list[str]] = {}
+
+    def server_ids(self) -> list[str]:
+        return objects.InstanceList.get_uuids_by_host(
+            self._context, self._host)
+
+    def states(
+        self, server_ids: abc.Sequence[str],
+    ) -> abc.Iterator[server_state.ServerState]:
+        """Look at those of the servers that are still on this host."""
+        for start in range(0, len(server_ids), BATCH_SIZE):
+            yield from self._batch(server_ids[start:start + BATCH_SIZE])
+
+    def state(self, server_id: str) -> server_state.ServerState | None:
+        """Look at one server, and ask for each missing port by its id too."""
+        state = next(self.states([server_id]), None)
+        if state and state.is_settled and (missing := (
+            state.departed_port_ids - {p.subject for p in state.pending}
+        )):
+            neutron_view.confirm_absence(
+                self._context, self._neutron, state.instance, missing,
+                state.ports)
+        return state
+
+    def _batch(
+        self, server_ids: abc.Sequence[str],
+    ) -> list[server_state.ServerState]:
+        # Placement comes first. Whatever wrote to it before this read (a
+        # move, an attach, a policy change) then shows in the later ones.
+        allocations = {
+            id_: self._placement.allocation(id_) for id_ in server_ids}
+        instances = self._instances(server_ids)
+        moving = {
+            migration.instance_uuid for migration in
+            server_allocation.active_migrations(self._context, host=self._host)
+        }
+        rows = {
+            i.uuid: journal.rows_of(self._context, i.uuid)
+            for i in instances}
+        devices = self._devices({instance.node for instance in instances})
+        disks = objects.BlockDeviceMappingList.bdms_by_instance_uuid(
+            self._context, list(rows))
+        ports = self._ports(instances)
+
+        states = [
+            server_state.ServerState(
+                instance=instance,
+                node_id=self._nodes[instance.node].uuid,
+                allocation=allocations[instance.uuid],
+                ports=ports[instance.uuid],
+                demands=(),
+                vif_rows=rows[instance.uuid],
+                devices=devices[instance.uuid],
+                is_volume_backed=compute_utils.is_volume_backed_instance(
+                    self._context, instance, disks.get(instance.uuid) or
+                    objects.BlockDeviceMappingList(objects=[])),
+                is_moving=instance.uuid in moving)
+            for instance in instances]
+        disowned = self._check_view(states)
+        return [self._with_demands(state, disowned) for state in states]
+
+    def _instances(
+        self, server_ids: abc.Sequence[str],
+    ) -> list['objects.Instance']:
+        filters = {
+            'uuid': list(server_ids), 'deleted': False, 'soft_deleted': True}
+        return [
+            instance for instance in objects.InstanceList.get_by_filters(
+                self._context, filters, expected_attrs=_INSTANCE_ATTRS)
+            if instance.host == self._host and instance.node in self._nodes]
+
+    def _devices(
+        self, node_names: abc.Iterable[str],
+    ) -> dict[str, list['objects.PciDevice']]:
+        # By node, because a server's own list leaves claimed devices out.
+        devices = collections.defaultdict(list)
+        for name in node_names:
+            for device in objects.PciDeviceList.get_by_compute_node(
+                self._context, self._nodes[name].id,
+            ):
+                devices[device.instance_uuid].append(device)
+        return devices
+
+    def _ports(
+        self, instances: abc.Sequence['objects.Instance'],
+    ) -> dict[str, list[port_demand.Port]]:
+        ports = collections.defaultdict(list)
+        for port in self._neutron.find(
+            'ports', 'device_id', (instance.uuid for instance in instances),
+            fields=_PORT_FIELDS,
+        ):
+            ports[port['device_id']].append(port)
+        return ports
+
+    def _check_view(
+        self, states: abc.Sequence[server_state.ServerState],
+    ) -> dict[str, port_demand.Port]:
+        """Refuse listings that cannot be relied on.
+
+        :returns: ports that have lost their device id, yet are still bound.
+        """
+        unlisted = self._neutron.find('ports', 'id', (
+            port_id for state in states
+            for port_id in state.departed_port_ids & state.cached_port_ids
+        ), fields=_PORT_FIELDS)
+        shown = [*unlisted, *(p for state in states for p in state.ports)]
+        neutron_view.require_whole_ports(self._neutron, shown)
+        if any(s.is_settled and s.departed_port_ids for s in states):
+            neutron_view.require_own_neutron(
+                self._context, self._neutron,
+                [state.instance for state in states], shown)
+        return {
+            port['id']: port for port in unlisted
+            if port_demand.is_disowned(port, self._host)}
+
+    def _with_demands(
+        self, state: server_state.ServerState,
+        disowned: abc.Mapping[str, port_demand.Port],
+    ) -> server_state.ServerState:
+        ports = [*state.ports, *(
+            disowned[id_] for id_ in state.cached_port_ids & disowned.keys())]
+        demands = [
+            demand for demand in port_demand.of_bound_ports(ports)
+            if not self._is_data_plane_only(demand, state.node_id)]
+        return dataclasses.replace(
+            state, ports=ports, demands=demands,
+            disk_provider=self._disk_provider(state))
+
+    def _disk_provider(self, state: server_state.ServerState) -> str | None:
+        disks = len(allocation_amounts.disks(state.allocation.amounts))
+        if disks == 1 or not (disks or orc.DISK_GB in state.flavor_resources):
+            return None
+        if state.node_id not in self._disk_providers:
+            self._disk_providers[state.node_id] = link_providers.offering(
+                self._placement, state.node_id, orc.DISK_GB)
+        providers = self._disk_providers[state.node_id]
+        return providers[0] if len(providers) == 1 else None
+
+    def _is_data_plane_only(
+        self, demand: port_demand.PortDemand, node_id: str,
+    ) -> bool:
+        """Whether it is on a tunnel, and the host has nothing to book there.
+        """
+        link = demand.bandwidth_group
+        if demand.mapping or not link or (
+            port_demand.TUNNEL_TRAIT not in link.traits
+        ):
+            return False
+        if node_id not in self._guarantees_tunnels:
+            self._guarantees_tunnels[node_id] = bool(
+                self._placement.provider_names(
+                    node_id, required=port_demand.TUNNEL_TRAIT))
+        return not self._guarantees_tunnels[node_id]

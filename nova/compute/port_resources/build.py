@@ -1,0 +1,229 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The compute service's side of ports that were made before scheduling.
+
+It adopts them in place of making its own, and leaves them for the next host
+if it cannot build the server.
+"""
+
+from collections import abc
+import dataclasses
+import functools
+import inspect
+import typing as ty
+import weakref
+
+from nova.compute import build_results
+from nova import context as nova_context
+from nova import exception
+from nova.i18n import _
+from nova.network import constants
+from nova.network import neutron
+from nova.network.port_resources import client as port_client
+from nova.network.port_resources import early_binding
+from nova.network.port_resources import early_ports
+from nova import objects
+from nova.port_resources import demand as port_demand
+from nova.port_resources import undo
+from nova.scheduler.client import report
+
+Method = abc.Callable[..., ty.Any]
+
+_CARRIED_ON = (
+    build_results.ACTIVE,
+    build_results.RESCHEDULED,
+    build_results.RESCHEDULED_BY_POLICY,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Build:
+    context: nova_context.RequestContext
+    report_client: report.SchedulerReportClient
+    groups: abc.Mapping[str, 'objects.RequestGroup']
+
+
+# Builds whose ports must outlive a failure. The key is the build's own
+# Instance object, so any other path that meets the server deletes as usual.
+_BUILDS: 'weakref.WeakKeyDictionary[objects.Instance, _Build]' = (
+    weakref.WeakKeyDictionary())
+
+
+def adopting(build: Method) -> Method:
+    """Decorate ``ComputeManager._build_and_run_instance``."""
+
+    @functools.wraps(build)
+    def wrapper(
+        manager: ty.Any, context: nova_context.RequestContext,
+        instance: 'objects.Instance', *args: object, **kwargs: object,
+    ) -> object:
+        if not early_ports.recorded(instance):
+            return build(manager, context, instance, *args, **kwargs)
+        given = inspect.signature(build).bind(
+            manager, context, instance, *args, **kwargs).arguments
+        groups = given['request_spec'].requested_resources or ()
+        _BUILDS[instance] = _Build(
+            context, manager.reportclient,
+            {group.requester_id: group for group in groups})
+        will_move_on = False
+        try:
+            return build(manager, context, instance, *args, **kwargs)
+        except exception.RescheduledException:
+            will_move_on = bool(given['filter_properties'].get('retry'))
+            raise
+        finally:
+            if not will_move_on:
+                del _BUILDS[instance]
+
+    return wrapper
+
+
+def discarding_on_failure(build: Method) -> Method:
+    """Decorate ``ComputeManager._do_build_and_run_instance``.
+
+    Some of its exits clean up no ports, as there used to be none by then.
+    """
+
+    @functools.wraps(build)
+    def wrapper(
+        manager: object, context: nova_context.RequestContext,
+        instance: 'objects.Instance', *args: object, **kwargs: object,
+    ) -> object:
+        result = None
+        try:
+            result = build(manager, context, instance, *args, **kwargs)
+            return result
+        finally:
+            if result not in _CARRIED_ON:
+                early_ports.discard(context, instance)
+
+    return wrapper
+
+
+def network_api(
+    shared: neutron.API, instance: 'objects.Instance',
+) -> neutron.API:
+    """The API with which to allocate or deallocate the server's networks."""
+    if instance not in _BUILDS:
+        return shared
+    return _AdoptingAPI(shared, instance, _BUILDS[instance])
+
+
+class _AdoptingAPI(neutron.API):
+    """Upstream's allocation, with the early ports as the ones that it made."""
+
+    def __init__(
+        self, shared: neutron.API, instance: 'objects.Instance', build: _Build,
+    ) -> None:
+        # Not super().__init__(): the shared API has parsed the device spec.
+        self.pci_whitelist = shared.pci_whitelist
+        self.extensions = dict(shared.extensions)
+        self._instance = instance
+        self._shared = shared
+        self._groups = build.groups
+        self._client = port_client.PortClient(build.context)
+        self._binder = early_binding.BootBinder(
+            build.context, build.report_client)
+        self._early = {
+            port.id: port for port in early_ports.recorded(instance)}
+        self._ports: dict[str, port_demand.Port] = {}
+        self._waiting: list[port_demand.Port] = []
+
+    def allocate_for_instance(
+        self, context: nova_context.RequestContext,
+        instance: 'objects.Instance',
+        requested_networks: 'objects.NetworkRequestList | None',
+        *args: ty.Any, **kwargs: ty.Any,
+    ) -> ty.Any:
+        self._ports = {
+            port['id']: port
+            for port in self._client.find('ports', 'id', self._early)}
+        self._waiting = [self._still_ours(port_id) for port_id in self._early]
+        if not requested_networks or requested_networks.auto_allocate:
+            # The conductor has picked the network.
+            requested_networks = objects.NetworkRequestList(objects=[
+                objects.NetworkRequest(network_id=port['network_id'])
+                for port in self._waiting])
+        network_info = super().allocate_for_instance(
+            context, instance, requested_networks, *args, **kwargs)
+        if self._waiting:
+            self._abort(
+                _('Network %s is no longer available.') %
+                self._waiting[0]['network_id'])
+        return network_info
+
+    def _refresh_neutron_extensions_cache(self, client: object) -> None:
+        self._shared._refresh_neutron_extensions_cache(client)
+        self.extensions = dict(self._shared.extensions)
+
+    def _create_port_minimal(
+        self, context: nova_context.RequestContext, client: object,
+        instance: 'objects.Instance', network_id: str, *args: ty.Any,
+    ) -> port_demand.Port:
+        for port in self._waiting:
+            if port['network_id'] == network_id:
+                self._waiting.remove(port)
+                return port
+        return super()._create_port_minimal(
+            context, client, instance, network_id, *args)
+
+    def _update_port(
+        self, client: object, instance: 'objects.Instance', port_id: str,
+        body: dict[str, ty.Any],
+    ) -> port_demand.Port:
+        if port_id not in self._early:
+            return super()._update_port(client, instance, port_id, body)
+        port, changes = self._ports[port_id], dict(body['port'])
+        if early_ports.is_marked(port):
+            changes['description'] = ''
+        bound = self._binder.bind(
+            port, changes, self._as_booked(port), may_readdress=True)
+        # Neutron books a change of policy only once the port is bound.
+        self._as_booked(bound)
+        return bound
+
+    def _delete_ports(
+        self, client: object, instance: 'objects.Instance',
+        ports: abc.Collection[str], raise_if_fail: bool = False,
+    ) -> None:
+        for port_id in ports:
+            if port_id in self._early:
+                undo.attempt(self._release, port_id)
+        super()._delete_ports(
+            client, instance,
+            [port_id for port_id in ports if port_id not in self._early],
+            raise_if_fail)
+
+    def _release(self, port_id: str) -> None:
+        port = self._client.port(port_id) or {}
+        if port.get('device_id') == self._instance.uuid and (
+            port.get('device_owner') or port.get(constants.BINDING_HOST_ID)
+        ):
+            early_ports.unbind(
+                self._client, port, description=early_ports.UNADOPTED)
+
+    def _still_ours(self, port_id: str) -> port_demand.Port:
+        port = self._ports.get(port_id)
+        if not port or port['device_id'] not in ('', self._instance.uuid):
+            self._abort(
+                _('Port %s was deleted or taken during the build.') % port_id)
+        return port
+
+    def _as_booked(self, port: port_demand.Port) -> port_demand.PortDemand:
+        """The port's demand on the providers that the scheduler claimed."""
+        demand = port_demand.PortDemand.from_port(port)
+        booked = {
+            group_id: self._groups[group_id]
+            for group_id in self._early[port['id']].group_ids}
+        if {group.id: group.resources for group in demand.groups} != {
+            group_id: group.resources for group_id, group in booked.items()
+        }:
+            self._abort(_(
+                'The QoS guarantee of network %s changed during the build. '
+                'Create the server again.') % port['network_id'])
+        return demand.mapped_to({
+            group_id: group.provider_uuids[0]
+            for group_id, group in booked.items()})
+
+    def _abort(self, reason: str) -> ty.NoReturn:
+        raise exception.BuildAbortException(
+            instance_uuid=self._instance.uuid, reason=reason)

@@ -1,0 +1,138 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Detach a port, and follow up on one that was deleted under its server."""
+
+import contextlib
+
+from oslo_concurrency import lockutils
+from oslo_log import log as logging
+
+from nova.compute.port_resources import guest_unplug
+from nova.compute.port_resources import recovery
+from nova.compute.port_resources import release as port_release
+from nova.compute.port_resources import server as local_server
+from nova.compute import task_states
+from nova.compute import utils as compute_utils
+from nova import context as nova_context
+from nova import exception
+from nova.i18n import _
+from nova.network.port_resources import journal
+from nova.objects import fields
+from nova.port_resources import undo
+from nova import thread_pool_factory
+
+LOG = logging.getLogger(__name__)
+
+
+class InterfaceDetach:
+    def __init__(
+        self, host: local_server.Host, context: nova_context.RequestContext,
+        server_id: str, port_id: str,
+    ) -> None:
+        self._host = host
+        self._context = context
+        self._server_id = server_id
+        self._port_id = port_id
+
+    def run(self) -> None:
+        try:
+            with local_server.locked(
+                self._host, self._context, self._server_id,
+                port_id=self._port_id,
+            ) as server:
+                self._run(server)
+        except exception.InstanceNotFound:
+            LOG.info(
+                'The server was deleted during the detach of port %s.',
+                self._port_id, instance_uuid=self._server_id)
+
+    def _run(self, server: local_server.LocalServer) -> None:
+        self._require_settled(server)
+        release = port_release.PortRelease(server, self._port_id)
+        unfinished = recovery.unfinished(server, self._port_id)
+        if not unfinished and not release.is_attached():
+            raise exception.PortNotFound(
+                _('Port %s is not attached') % self._port_id)
+        if not self._host.driver.capabilities.get('supports_attach_interface'):
+            raise exception.InterfaceDetachFailed(
+                instance_uuid=self._server_id)
+
+        self._notify(server, fields.NotificationPhase.START)
+        for pending in unfinished:
+            recovery.roll_back(server, pending)
+        if not unfinished:
+            self._detach(server, release)
+        self._notify(server, fields.NotificationPhase.END)
+
+    def _detach(
+        self, server: local_server.LocalServer,
+        release: port_release.PortRelease,
+    ) -> None:
+        # After any fault the record stays, and the audit finishes the detach.
+        # There is no way back: libvirt removes the interface from the saved
+        # XML and from the host's switch even if the guest does not let go.
+        pending = journal.begin(
+            self._context, self._server_id, journal.Kind.DETACH,
+            self._port_id, release.is_users_port())
+        recovery.unplug(server, release, pending)
+        departed = release.finish(pending.is_users_port)
+        pending.end()
+        for port_id in departed:
+            undo.attempt(recovery.release_if_departed, server, port_id)
+
+    def _require_settled(self, server: local_server.LocalServer) -> None:
+        if not server.is_here or (
+            server.instance.task_state in guest_unplug.MOVING
+        ):
+            raise exception.InstanceInvalidState(
+                instance_uuid=self._server_id, attr='task_state',
+                state=server.instance.task_state or task_states.MIGRATING,
+                method='detach_interface')
+
+    def _notify(self, server: local_server.LocalServer, phase: str) -> None:
+        compute_utils.notify_about_instance_action(
+            self._context, server.instance, self._host.host,
+            action=fields.NotificationAction.INTERFACE_DETACH, phase=phase,
+            best_effort=True)
+
+
+def port_deleted(
+    host: local_server.Host, context: nova_context.RequestContext,
+    server_id: str, port_id: str,
+) -> bool:
+    """Handle Neutron's ``network-vif-deleted`` event.
+
+    :returns: False if the server could not even be loaded. The caller can
+        still unplug the port, and the audit frees the rest.
+    """
+    def record(wait: bool) -> None:
+        with local_server.locked(host, context, server_id, wait) as server:
+            if server.is_here:
+                undo.attempt(recovery.record_departure, server, port_id)
+
+    def finish(is_recorded: bool) -> None:
+        with contextlib.suppress(exception.InstanceNotFound):
+            if not is_recorded:
+                record(wait=True)
+            with local_server.locked(
+                host, context, server_id, port_id=port_id,
+            ) as server:
+                if server.is_here:
+                    recovery.finish_departure(server, port_id)
+
+    # Neither the lock nor the guest is waited for in this thread: the lock's
+    # holder may itself be waiting for a later event of the same batch.
+    try:
+        try:
+            record(wait=False)
+            is_recorded = True
+        except lockutils.AcquireLockFailedException:
+            is_recorded = False
+        thread_pool_factory.spawn_on(
+            thread_pool_factory.ExecutorType.PORT_RESOURCES,
+            undo.attempt, finish, is_recorded)
+    except exception.InstanceNotFound:
+        LOG.debug('The server of the deleted port %s is gone.', port_id)
+    except Exception:
+        LOG.exception('Could not load the server.', instance_uuid=server_id)
+        return False
+    return True

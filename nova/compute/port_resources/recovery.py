@@ -1,0 +1,150 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Clean up after a port that left by itself, or an operation cut short.
+
+A port keeps its record until the guest has let go of it, so that the audit
+shows it and tries again.
+"""
+
+from oslo_log import log as logging
+
+from nova.compute.port_resources import guest_unplug
+from nova.compute.port_resources import release as port_release
+from nova.compute.port_resources import server as local_server
+from nova import exception
+from nova.i18n import _
+from nova.network.port_resources import journal
+from nova.network.port_resources import neutron_view
+from nova.network.port_resources import unbinding
+from nova import objects
+from nova.port_resources import undo
+
+LOG = logging.getLogger(__name__)
+
+
+def release_departed(server: local_server.LocalServer, port_id: str) -> None:
+    """Let go of a port that Neutron has deleted or given to another."""
+    record_departure(server, port_id)
+    finish_departure(server, port_id)
+
+
+def record_departure(server: local_server.LocalServer, port_id: str) -> None:
+    """Free the port's allocation, which need not wait for the guest."""
+    release = port_release.PortRelease(server, port_id)
+    if not release.is_known():
+        return
+    if not unfinished(server, port_id):
+        journal.begin(
+            server.context, server.instance.uuid, journal.Kind.DETACH,
+            port_id, is_users_port=True)
+    release.free_departed()
+
+
+def finish_departure(server: local_server.LocalServer, port_id: str) -> None:
+    """Unplug a port whose departure is on record, and free the rest."""
+    for pending in unfinished(server, port_id):
+        release = port_release.PortRelease(server, port_id)
+        unplug(server, release, pending)
+        release.forget()
+        pending.end()
+
+
+def release_if_departed(
+    server: local_server.LocalServer, port_id: str,
+) -> None:
+    """Like :func:`release_departed`, for a port that is merely not listed."""
+    if not neutron_view.confirm_absence(
+        server.context, server.neutron, server.instance, [port_id],
+    ):
+        release_departed(server, port_id)
+
+
+def unplug(
+    server: local_server.LocalServer, release: port_release.PortRelease,
+    pending: journal.Pending,
+) -> None:
+    """Unplug the port of a recorded operation, once that would last.
+
+    :raises: InterfaceDetachFailed, PortBusy or InstanceNotFound.
+    """
+    try:
+        guest_unplug.await_steady_guest(server, pending.subject)
+        release.unplug(may_be_absent=pending.kind is journal.Kind.ATTACH)
+    except (local_server.PortBusy, exception.InstanceNotFound):
+        raise
+    except Exception as error:
+        LOG.warning(
+            'The guest has not let go of port %s: %s', pending.subject, error,
+            instance=server.instance)
+        raise exception.InterfaceDetachFailed(
+            instance_uuid=server.instance.uuid) from error
+
+
+def roll_back(
+    server: local_server.LocalServer, pending: journal.Pending,
+) -> None:
+    """Bring an operation that was cut short to "fully detached".
+
+    Whoever asked for an attach got an error, and whoever asked for a detach
+    wants it finished.
+
+    :raises: PortBusy if the operation is still waiting for the guest.
+    """
+    with server.port_locked(pending.subject):
+        LOG.warning(
+            'Cleaning up after the unfinished %s of %s.', pending.kind.value,
+            pending.subject, instance=server.instance)
+        if pending.kind is journal.Kind.CREATE:
+            _delete_unbound(server, pending.subject)
+        else:
+            release = port_release.PortRelease(server, pending.subject)
+            release.find_vif()
+            unplug(server, release, pending)
+            release.finish(pending.is_users_port)
+        pending.end()
+    undo.attempt(_close_action, server, pending)
+
+
+def _delete_unbound(server: local_server.LocalServer, network_id: str) -> None:
+    ports = server.neutron.ports_of(server.instance.uuid)
+    # Once the record has ended, nothing looks for the port again.
+    neutron_view.require_own_neutron(
+        server.context, server.neutron, [server.instance], ports)
+    unbinding.delete_never_bound(
+        server.neutron, ports, network_id, spare=())
+
+
+def _close_action(
+    server: local_server.LocalServer, pending: journal.Pending,
+) -> None:
+    """End the instance action that a crash has left running."""
+    context, server_id = server.context.elevated(), server.instance.uuid
+    context.request_id = pending.request_id
+    action = objects.InstanceAction.get_by_request_id(
+        context, server_id, pending.request_id)
+    failure = {} if pending.kind is journal.Kind.DETACH else {
+        'exc_val': _('The attach was cut short, and has been undone.'),
+        'exc_tb': 'The compute service stopped.'}
+    events = objects.InstanceActionEventList.get_by_action(
+        context, action.id) if action else []
+    for event in events:
+        if not event.finish_time:
+            objects.InstanceActionEvent.event_finish_with_failure(
+                context, server_id, event.event, want_result=False, **failure)
+
+
+def unfinished(
+    server: local_server.LocalServer, port_id: str | None = None,
+) -> list[journal.Pending]:
+    """The operations, on one port or any, that were cut short.
+
+    As the caller holds the server's lock, one can be running only if it is
+    waiting for the guest. It then holds the lock of its port.
+    """
+    rows = journal.rows_of(server.context, server.instance.uuid)
+    found = []
+    for pending in journal.among(rows):
+        if pending.is_overtaken(rows):
+            pending.end()
+        elif port_id in (None, pending.subject):
+            found.append(pending)
+    return found

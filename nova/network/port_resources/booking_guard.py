@@ -1,0 +1,27 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Keep a compute service from making a port whose guarantee is not booked.
+
+Upstream's own check reads the user's view of the port, where only an admin
+sees a request.
+"""
+
+from nova import exception
+from nova.i18n import _
+from nova import objects
+from nova.port_resources import demand as port_demand
+
+
+def check(instance: 'objects.Instance', bound: port_demand.Port) -> None:
+    """Judge the admin's view of a new port, from the reply to its bind."""
+    if port_demand.PortDemand.from_port(bound).unmapped_groups:
+        raise exception.NetworksWithQoSPolicyNotSupported(
+            instance_uuid=instance.uuid, network_id=bound['network_id'])
+
+
+def explain(error: Exception) -> str:
+    """What to add to the fault of a build whose networks failed."""
+    if not isinstance(error, exception.NetworksWithQoSPolicyNotSupported):
+        return ''
+    return ' ' + _(
+        'The QoS policy of network %s has a guarantee that was not booked '
+        'before scheduling.') % error.kwargs.get('network_id')

@@ -1,0 +1,104 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Keep upstream's refreshes of the info cache from doing harm."""
+
+from collections import abc
+import functools
+import typing as ty
+
+from nova.compute import task_states
+from nova.compute import vm_states
+from nova import context as nova_context
+from nova.network import model
+from nova.network.port_resources import journal
+from nova.network.port_resources import port_origin
+from nova import objects
+
+Method = abc.Callable[..., model.NetworkInfo]
+
+_NOT_BOUND = (None, model.VIF_TYPE_UNBOUND, model.VIF_TYPE_BINDING_FAILED)
+# These tasks define the guest again from the VIFs that a refresh returns.
+_RESTARTING = frozenset({
+    task_states.POWERING_ON, *task_states.soft_reboot_states,
+    *task_states.hard_reboot_states})
+
+
+def is_bound(vif_type: str | None) -> bool:
+    """Whether libvirt can plug and unplug a VIF of this type."""
+    return vif_type not in _NOT_BOUND
+
+
+def checked_against_records(build: Method) -> Method:
+    """Decorate ``neutron.API._build_network_info_model``."""
+
+    @functools.wraps(build)
+    def wrapper(
+        api: object, context: nova_context.RequestContext,
+        instance: 'objects.Instance', networks: object = None,
+        port_ids: abc.Container[str] | None = None,
+        admin_client: object = None,
+        preexisting_port_ids: abc.Container[str] | None = None,
+        *args: ty.Any, **kwargs: ty.Any,
+    ) -> model.NetworkInfo:
+        # A copy, because a refresh of one VIF changes the list in place.
+        before = list(instance.get_network_info())
+        vifs = build(
+            api, context, instance, networks, port_ids, admin_client,
+            preexisting_port_ids, *args, **kwargs)
+        if port_ids is None:
+            return _check_refresh(context, instance, before, vifs)
+        # These ports have just been bound. If an event's refresh cached one
+        # before its row was written, it took that port for the user's.
+        for vif in vifs:
+            if vif['id'] in port_ids and preexisting_port_ids is not None:
+                vif['preserve_on_delete'] = vif['id'] in preexisting_port_ids
+        return vifs
+
+    return wrapper
+
+
+def _check_refresh(
+    context: nova_context.RequestContext, instance: 'objects.Instance',
+    before: list[model.VIF], after: model.NetworkInfo,
+) -> model.NetworkInfo:
+    had, has = {vif['id'] for vif in before}, {vif['id'] for vif in after}
+    # Unrescue restores the interfaces that the guest had before the rescue,
+    # and it takes the VIF to unplug one whose port was deleted meanwhile.
+    kept = [
+        vif for vif in before
+        if vif['id'] not in has and instance.vm_state == vm_states.RESCUED]
+    if has <= had:
+        return model.NetworkInfo([*after, *kept]) if kept else after
+
+    rows = journal.rows_of(context, instance.uuid)
+    novas = port_origin.novas_port_ids(before, rows)
+    attached = had | {row.uuid for row in rows}
+    for vif in after:
+        vif['preserve_on_delete'] = vif['id'] not in novas
+    return model.NetworkInfo([
+        vif for vif in (*after, *kept)
+        if vif['id'] in attached or is_bound(vif['type'])])
+
+
+def without_leaving_ports(refresh: Method) -> Method:
+    """Decorate ``neutron.API.get_instance_nw_info``.
+
+    A guest that is rebooted or started does not get back a port that it has
+    failed to let go of. The port stays in the cache until it is released.
+    """
+
+    @functools.wraps(refresh)
+    def wrapper(
+        api: object, context: nova_context.RequestContext,
+        instance: 'objects.Instance', **kwargs: object,
+    ) -> model.NetworkInfo:
+        vifs = refresh(api, context, instance, **kwargs)
+        if 'task_state' not in instance or (
+            instance.task_state not in _RESTARTING
+        ):
+            return vifs
+        leaving = journal.leaving_port_ids(
+            journal.rows_of(context, instance.uuid))
+        return model.NetworkInfo(
+            vif for vif in vifs if vif['id'] not in leaving)
+
+    return wrapper

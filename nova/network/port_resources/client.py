@@ -1,0 +1,173 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Neutron's API, with an outage told apart from every real answer."""
+
+from collections import abc
+import contextlib
+import functools
+import http
+import typing as ty
+
+from keystoneauth1 import adapter
+from keystoneauth1 import exceptions as ksa_exceptions
+from neutronclient.common import exceptions as neutron_exceptions
+from oslo_log import log as logging
+
+import nova.conf
+from nova import context as nova_context
+from nova import exception
+from nova.network import neutron
+from nova.port_resources import demand as port_demand
+
+CONF = nova.conf.CONF
+LOG = logging.getLogger(__name__)
+
+# Keeps a URL that lists ids below the 8 KiB that the client allows.
+IDS_PER_REQUEST = 150
+
+# Neutron checks its policy for each attribute that it returns, so asking for
+# just these saves it a third of the work.
+PORT_FIELDS = [
+    'admin_state_up', 'binding:host_id', 'binding:profile',
+    'binding:vif_details', 'binding:vif_type', 'binding:vnic_type',
+    'created_at', 'description', 'device_id', 'device_owner', 'device_profile',
+    'dns_name', 'fixed_ips', 'id', 'ip_allocation', 'mac_address', 'name',
+    'network_id', 'numa_affinity_policy', 'project_id', 'resource_request',
+    'revision_number', 'status', 'tenant_id']
+
+FAULTS = (
+    neutron_exceptions.NeutronClientException,
+    ksa_exceptions.ClientException,
+    exception.NeutronAdminCredentialConfigurationInvalid,
+)
+
+
+class PortChanged(Exception):
+    """The port is no longer as it was read."""
+
+
+def unavailable(error: BaseException) -> exception.PortServiceUnavailable:
+    # Neutron's words may name hosts, so they go to the log alone.
+    LOG.warning('A request to Neutron failed: %.500s', error)
+    return exception.PortServiceUnavailable(service='Neutron')
+
+
+@contextlib.contextmanager
+def reporting_outage(*also: type[Exception]) -> abc.Iterator[None]:
+    """Raise PortServiceUnavailable for a fault that nobody has handled."""
+    try:
+        yield
+    except FAULTS + also as error:
+        raise unavailable(error) from error
+
+
+class PortClient:
+    """Requests made for one context, as an admin unless said otherwise.
+
+    Every method raises PortServiceUnavailable if Neutron gives no usable
+    answer. An empty result may still be due to the credentials, so anything
+    that takes from a server checks it with ``neutron_view``.
+    """
+
+    def __init__(self, context: nova_context.RequestContext) -> None:
+        self._context = context
+
+    @functools.cached_property
+    def admin(self) -> neutron.ClientWrapper:
+        with reporting_outage():
+            return _with_timeout(neutron.get_client(self._context, admin=True))
+
+    @functools.cached_property
+    def user(self) -> neutron.ClientWrapper:
+        with reporting_outage():
+            return _with_timeout(neutron.get_client(self._context))
+
+    def port(self, port_id: str) -> port_demand.Port | None:
+        with _reading():
+            try:
+                return self.admin.show_port(
+                    port_id, fields=PORT_FIELDS)['port']
+            except (
+                neutron_exceptions.PortNotFoundClient, exception.PortNotFound,
+            ):
+                return None
+
+    def ports_of(self, server_id: str) -> list[port_demand.Port]:
+        with _reading():
+            return self.admin.list_ports(
+                device_id=server_id, fields=PORT_FIELDS)['ports']
+
+    def find(
+        self, collection: str, key: str, values: abc.Iterable[str],
+        **filters: object,
+    ) -> list[dict[str, ty.Any]]:
+        """The members of a collection whose ``key`` is among ``values``."""
+        ids = list(dict.fromkeys(values))
+        found = []
+        for start in range(0, len(ids), IDS_PER_REQUEST):
+            filters[key] = ids[start:start + IDS_PER_REQUEST]
+            with _reading():
+                try:
+                    fetch = getattr(self.admin, f'list_{collection}')
+                    found += fetch(**filters)[collection]
+                except neutron_exceptions.NotFound:
+                    # A Neutron without routers has no floating IPs.
+                    if collection != 'floatingips':
+                        raise
+        return found
+
+    def first(
+        self, collection: str, limit: int, **filters: object,
+    ) -> list[dict[str, ty.Any]]:
+        """The first page of a collection."""
+        with _reading():
+            fetch = getattr(self.admin, f'list_{collection}')
+            pages = fetch(retrieve_all=False, limit=limit, **filters)
+            return next(pages)[collection]
+
+    def has_extension(self, alias: str) -> bool:
+        with _reading():
+            extensions = self.admin.list_extensions()['extensions']
+            return any(each['alias'] == alias for each in extensions)
+
+    def update(
+        self, port: port_demand.Port, changes: abc.Mapping[str, object],
+        guarded: bool = True,
+    ) -> port_demand.Port:
+        """Change a port; if guarded, only while it is as it was read.
+
+        :raises: PortChanged, PortNotFound, or PortServiceUnavailable with
+            Neutron's own error as its cause.
+        """
+        guard = {}
+        if guarded and port.get('revision_number'):
+            guard['revision_number'] = port['revision_number']
+        with _reading():
+            try:
+                return self.admin.update_port(
+                    port['id'], {'port': changes}, **guard)['port']
+            except neutron_exceptions.PortNotFoundClient:
+                raise exception.PortNotFound(port_id=port['id']) from None
+            except neutron_exceptions.NeutronClientException as error:
+                if error.status_code == http.HTTPStatus.PRECONDITION_FAILED:
+                    raise PortChanged(port['id']) from error
+                raise
+
+    def delete(self, port_id: str) -> None:
+        with _reading(), contextlib.suppress(
+            neutron_exceptions.PortNotFoundClient,
+        ):
+            self.admin.delete_port(port_id)
+
+
+def _reading() -> ty.ContextManager[None]:
+    # A proxy can also refuse the admin, or answer with another document.
+    return reporting_outage(exception.Forbidden, KeyError, TypeError)
+
+
+def _with_timeout(client: neutron.ClientWrapper) -> neutron.ClientWrapper:
+    """Keep a client of our own from waiting for ever."""
+    transport = getattr(client, 'httpclient', None)
+    if isinstance(transport, adapter.Adapter) and not CONF.neutron.timeout:
+        vars(transport)['request'] = functools.partial(
+            transport.request, timeout=CONF.port_resources.request_timeout)
+    return client

@@ -1,0 +1,207 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A server's network info cache, rebuilt with a fixed number of requests."""
+
+from collections import abc
+import contextlib
+import dataclasses
+import typing as ty
+
+from oslo_concurrency import lockutils
+
+from nova.compute import utils as compute_utils
+from nova import context as nova_context
+from nova.network import model
+from nova.network import neutron
+from nova.network.port_resources import cache_refresh
+from nova.network.port_resources import client as port_client
+from nova.network.port_resources import journal
+from nova.network.port_resources import port_origin
+from nova import objects
+from nova.port_resources import demand as port_demand
+
+Resource = dict[str, ty.Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Snapshot:
+    """Answers upstream's questions about one port from what was read for all.
+    """
+
+    networks: abc.Mapping[str, port_demand.Network]
+    subnets: abc.Sequence[Resource] = ()
+    dhcp_ports: abc.Sequence[port_demand.Port] = ()
+    floating_ips: abc.Sequence[Resource] = ()
+
+    def show_network(self, network_id: str, **_fields: object) -> Resource:
+        return {'network': self.networks.get(network_id, {})}
+
+    def list_subnets(self, id: abc.Collection[str]) -> Resource:
+        return {'subnets': [s for s in self.subnets if s['id'] in id]}
+
+    def list_ports(self, network_id: str, device_owner: str) -> Resource:
+        return {'ports': [
+            p for p in self.dhcp_ports if p['network_id'] == network_id]}
+
+    def list_floatingips(
+        self, fixed_ip_address: str, port_id: str,
+    ) -> Resource:
+        return {'floatingips': [
+            ip for ip in self.floating_ips
+            if (ip['port_id'], ip['fixed_ip_address']) ==
+            (port_id, fixed_ip_address)]}
+
+
+class OperationAPI(neutron.API):
+    """Upstream's network API for one operation, reading each network once."""
+
+    def __init__(
+        self, shared: neutron.API, client: port_client.PortClient,
+    ) -> None:
+        # Not super().__init__(): the shared API has parsed the device spec.
+        self.pci_whitelist = shared.pci_whitelist
+        self.extensions = dict(shared.extensions)
+        self.client = client
+        self.networks: dict[str, port_demand.Network] = {}
+        self._shared = shared
+
+    def read_networks(self, network_ids: abc.Iterable[str]) -> None:
+        unread = [id_ for id_ in network_ids if id_ not in self.networks]
+        for network in self.client.find('networks', 'id', unread):
+            self.networks[network['id']] = network
+
+    def _has_extension(
+        self, extension: str, context: object = None, client: object = None,
+    ) -> bool:
+        with port_client.reporting_outage():
+            found = self._shared._has_extension(
+                extension, client=self.client.admin)
+        # A copy, because the shared API empties its own when it refreshes.
+        self.extensions = dict(self._shared.extensions)
+        return found
+
+    def _get_physnet_tunneled_info(
+        self, context: object, neutron: object, net_id: str,
+    ) -> tuple[str | None, bool]:
+        self.read_networks([net_id])
+        return super()._get_physnet_tunneled_info(
+            context, Snapshot(self.networks), net_id)
+
+    def build_vif(
+        self, context: nova_context.RequestContext, port: port_demand.Port,
+        snapshot: Snapshot, preserve: bool,
+    ) -> model.VIF:
+        return self._build_vif_model(
+            context, snapshot, port, list(self.networks.values()),
+            [port['id']] if preserve else [])
+
+
+class VifCache:
+    """Changes are made inside :meth:`locked`."""
+
+    def __init__(
+        self, context: nova_context.RequestContext,
+        instance: 'objects.Instance', api: OperationAPI,
+    ) -> None:
+        self._context = context
+        self._instance = instance
+        self._api = api
+
+    @property
+    def vifs(self) -> dict[str, model.VIF]:
+        return {vif['id']: vif for vif in self._instance.get_network_info()}
+
+    @contextlib.contextmanager
+    def locked(self) -> abc.Iterator[None]:
+        """Keep out the refreshes that Neutron's events set off."""
+        with lockutils.lock(f'refresh_cache-{self._instance.uuid}'):
+            compute_utils.refresh_info_cache_for_instance(
+                self._context, self._instance)
+            yield
+
+    def rebuild(
+        self, ports: abc.Sequence[port_demand.Port],
+        preserve: abc.Mapping[str, bool] | None = None,
+        reuse_dhcp_servers: bool = False,
+    ) -> list[str]:
+        """Store what a full refresh would make of the server's bound ports.
+
+        :param preserve: ``preserve_on_delete`` for ports that are new.
+        :param reuse_dhcp_servers: take known subnets' DHCP addresses from the
+            cache, which saves a request.
+        :returns: the ids of cached VIFs whose port has left the server while
+            the guest may still have them. They stay, to be unplugged.
+        """
+        cached, preserve = self.vifs, preserve or {}
+        rows = journal.rows_of(self._context, self._instance.uuid)
+        novas = port_origin.novas_port_ids(cached.values(), rows)
+        ports = [
+            p for p in ports if p['tenant_id'] == self._instance.project_id]
+        bound = [
+            port for port in ports if port['id'] in preserve or
+            cache_refresh.is_bound(port.get('binding:vif_type'))]
+        snapshot = self._read(bound, reuse_dhcp_servers)
+        vifs = {
+            port['id']: self._api.build_vif(
+                self._context, port, snapshot,
+                preserve.get(port['id'], port['id'] not in novas))
+            for port in bound}
+
+        # A port that was plugged keeps its VIF when it leaves the server or
+        # loses its binding, because the driver needs the VIF to unplug it.
+        plug_order = {row.uuid: row.id for row in rows}
+        kept = [id_ for id_ in cached if id_ in plug_order.keys() - vifs]
+        vifs.update((id_, cached[id_]) for id_ in kept)
+        self.store(sorted(
+            vifs.values(),
+            key=lambda vif: plug_order.get(vif['id'], float('inf'))))
+        listed = {port['id'] for port in ports}
+        return [port_id for port_id in kept if port_id not in listed]
+
+    def drop(self, port_id: str) -> None:
+        vifs = self.vifs
+        if vifs.pop(port_id, None):
+            self.store(vifs.values())
+
+    def store(self, vifs: abc.Iterable[model.VIF]) -> None:
+        neutron.update_instance_cache_with_nw_info(
+            self._api, self._context, self._instance,
+            nw_info=model.NetworkInfo.hydrate(list(vifs)))
+
+    def _read(
+        self, ports: abc.Sequence[port_demand.Port], reuse_dhcp_servers: bool,
+    ) -> Snapshot:
+        client = self._api.client
+        self._api.read_networks(port['network_id'] for port in ports)
+        addressed = [port for port in ports if port['fixed_ips']]
+        subnets = client.find('subnets', 'id', (
+            ip['subnet_id'] for port in addressed for ip in port['fixed_ips']))
+        dhcp_ports = None
+        if reuse_dhcp_servers:
+            dhcp_ports = self._cached_dhcp_ports(subnets)
+        if dhcp_ports is None:
+            dhcp_ports = client.find(
+                'ports', 'network_id', (s['network_id'] for s in subnets),
+                device_owner='network:dhcp',
+                fields=['network_id', 'fixed_ips'])
+        floating_ips = client.find(
+            'floatingips', 'port_id', (port['id'] for port in addressed))
+        return Snapshot(self._api.networks, subnets, dhcp_ports, floating_ips)
+
+    def _cached_dhcp_ports(
+        self, subnets: abc.Sequence[Resource],
+    ) -> list[port_demand.Port] | None:
+        """The DHCP ports as the cache has them, if it knows every subnet."""
+        servers = {
+            (network['id'], subnet['cidr']): subnet.get_meta('dhcp_server')
+            for network in (vif['network'] for vif in self.vifs.values())
+            if network for subnet in network['subnets']}
+        ports = []
+        for subnet in subnets:
+            key = subnet['network_id'], subnet['cidr']
+            if key not in servers:
+                return None
+            if servers[key]:
+                address = {
+                    'subnet_id': subnet['id'], 'ip_address': servers[key]}
+                ports.append({'network_id': key[0], 'fixed_ips': [address]})
+        return ports

@@ -1,0 +1,99 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What a server's ports want against what it holds. No I/O happens here."""
+
+from collections import abc
+import dataclasses
+
+from nova.port_resources import demand as port_demand
+
+
+@dataclasses.dataclass(frozen=True)
+class Drift:
+    """How the network resources in an allocation differ from the ports."""
+
+    wanted: port_demand.Amounts
+    held: port_demand.Amounts
+    # What the flavor asks for by class. Nothing records on which provider.
+    flavor: abc.Mapping[str, int]
+
+    @property
+    def shortfall(self) -> port_demand.Amounts:
+        return self.wanted - self.held
+
+    @property
+    def surplus(self) -> port_demand.Amounts:
+        """The most that each slot can lose without harm to port or flavor."""
+        return +port_demand.Amounts({
+            slot: min(amount, self.spare(slot.resource_class))
+            for slot, amount in (self.held - self.wanted).items()})
+
+    def spare(self, resource_class: str) -> int:
+        """What is held beyond ports and flavor; negative if the flavor lacks.
+        """
+        beyond_ports = sum(self._beyond_ports(resource_class))
+        return beyond_ports - self.flavor.get(resource_class, 0)
+
+    def may_be_the_flavors(self, slot: port_demand.Slot) -> bool:
+        """Whether the surplus could as well lie on another provider."""
+        return (
+            slot.resource_class in self.flavor and
+            len(self._beyond_ports(slot.resource_class)) > 1)
+
+    def _beyond_ports(self, resource_class: str) -> list[int]:
+        return [
+            amount for slot, amount in (self.held - self.wanted).items()
+            if slot.resource_class == resource_class]
+
+
+def compare(
+    held: port_demand.Amounts,
+    demands: abc.Sequence[port_demand.PortDemand],
+    flavor: abc.Mapping[str, int],
+    extra_classes: abc.Set[str] = frozenset(),
+) -> Drift:
+    """Compare an allocation with the ports, leaving other classes out."""
+    wanted = sum((d.amounts for d in demands), port_demand.Amounts())
+    classes = {slot.resource_class for slot in wanted}
+    classes.update(port_demand.NETWORK_CLASSES, extra_classes)
+    return Drift(
+        wanted=wanted,
+        held=port_demand.Amounts({
+            slot: amount for slot, amount in held.items()
+            if slot.resource_class in classes}),
+        flavor={
+            name: amount for name, amount in flavor.items()
+            if name in classes})
+
+
+def share_of(
+    leaving: port_demand.PortDemand,
+    held: port_demand.Amounts,
+    staying: abc.Sequence[port_demand.PortDemand],
+    flavor: abc.Mapping[str, int],
+) -> port_demand.Amounts:
+    """What an allocation holds for a port that leaves, and for no other."""
+    own = leaving.amounts
+    drift = compare(
+        held, staying, flavor, {slot.resource_class for slot in own})
+    spare = {name: drift.spare(name) for _provider, name in drift.surplus}
+    share = port_demand.Amounts()
+    for slot, surplus in sorted(drift.surplus.items()):
+        if slot.provider in leaving.former_providers:
+            amount = surplus - _perhaps_held(staying, slot)
+        else:
+            # No more than its own: the rest may be a sibling's raise that
+            # Neutron has booked and not yet committed.
+            amount = min(surplus, own[slot])
+        share[slot] = max(0, min(amount, spare[slot.resource_class]))
+        spare[slot.resource_class] -= share[slot]
+    return +share
+
+
+def _perhaps_held(
+    demands: abc.Sequence[port_demand.PortDemand], slot: port_demand.Slot,
+) -> int:
+    """What ports whose mapping is out of date may hold in the slot."""
+    return sum(
+        group.resources.get(slot.resource_class, 0)
+        for demand in demands if slot.provider in demand.former_providers
+        for group in demand.unmapped_groups)

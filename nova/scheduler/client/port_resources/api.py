@@ -1,0 +1,231 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Placement's API, with an outage told apart from every real answer."""
+
+from collections import abc
+import copy
+import dataclasses
+import functools
+import http
+import re
+import types
+import typing as ty
+from urllib import parse
+
+from keystoneauth1 import exceptions as ksa_exceptions
+from oslo_log import log as logging
+import requests
+
+import nova.conf
+from nova import context as nova_context
+from nova import exception
+from nova.i18n import _
+from nova.port_resources import demand as port_demand
+
+if ty.TYPE_CHECKING:
+    from nova.scheduler.client import report
+
+CONF = nova.conf.CONF
+LOG = logging.getLogger(__name__)
+
+# Has same_subtree, and is older than the consumer types, which a GET can
+# report with a value that a PUT rejects.
+VERSION = '1.36'
+
+_DELETED_PROVIDER = re.compile(
+    r'resource provider \S+ (that does not exist|in inventories not found)|'
+    r'no such resource provider',
+    re.IGNORECASE)
+
+
+class NoRoom(Exception):
+    """A provider cannot hold the amounts."""
+
+
+class GenerationConflict(Exception):
+    """Somebody else wrote first."""
+
+
+class UnknownName(Exception):
+    """A query names a trait or class that no provider has ever had."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Allocation:
+    consumer: str
+    amounts: port_demand.Amounts
+    # All three are None while the consumer holds nothing.
+    generation: int | None = None
+    project_id: str | None = None
+    user_id: str | None = None
+
+    @property
+    def providers(self) -> frozenset[str]:
+        return frozenset(slot.provider for slot in self.amounts)
+
+
+class Placement:
+    """Requests made for one context.
+
+    Every method raises PortServiceUnavailable if Placement gives no usable
+    answer. After that, a write may or may not have taken effect.
+    """
+
+    def __init__(
+        self, context: nova_context.RequestContext,
+        report_client: 'report.SchedulerReportClient',
+    ) -> None:
+        self._request_id = context.global_id
+        self._client = _with_timeout(report_client)
+
+    def get(
+        self, path: str, *keys: str, query: str | abc.Mapping[str, str] = '',
+    ) -> dict[str, ty.Any]:
+        """Fetch a JSON document that must have the given keys."""
+        if not isinstance(query, str):
+            query = parse.urlencode(query)
+        url = f'{path}?{query}' if query else path
+        response = self._send(self._client.get, url)
+        body = _body(response)
+        if response.status_code == http.HTTPStatus.OK and all(
+            key in body for key in keys
+        ):
+            return body
+        detail = str(_error(response).get('detail'))
+        if 'No such trait' in detail or 'No such resource class' in detail:
+            raise UnknownName(detail)
+        raise _unusable(url, response)
+
+    def provider_names(self, root: str, **filters: str) -> dict[str, str]:
+        """The names of the providers in a tree that pass the filters."""
+        try:
+            body = self.get(
+                '/resource_providers', 'resource_providers',
+                query={'in_tree': root, **filters})
+        except UnknownName:
+            return {}
+        return {p['uuid']: p['name'] for p in body['resource_providers']}
+
+    def allocation(self, consumer: str) -> Allocation:
+        body = self.get(f'/allocations/{consumer}', 'allocations')
+        return Allocation(
+            consumer, to_amounts(body['allocations']),
+            body.get('consumer_generation'), body.get('project_id'),
+            body.get('user_id'))
+
+    def write(self, base: Allocation, amounts: port_demand.Amounts) -> None:
+        """Replace an allocation, if it is still the one that was read."""
+        self._change(
+            self._client.put, f'/allocations/{base.consumer}',
+            _record(base, amounts))
+
+    def reshape(
+        self, provider: str, inventory: abc.Mapping[str, ty.Any],
+        changes: abc.Iterable[tuple[Allocation, port_demand.Amounts]],
+    ) -> None:
+        """Replace an inventory and several allocations, all or nothing.
+
+        :param inventory: as Placement gives it, with the generation.
+        """
+        self._change(self._client.post, '/reshaper', {
+            'inventories': {provider: inventory},
+            'allocations': {
+                base.consumer: _record(base, amounts)
+                for base, amounts in changes},
+        })
+
+    def _change(
+        self, method: abc.Callable[..., requests.Response], url: str,
+        body: object,
+    ) -> None:
+        response = self._send(method, url, body)
+        if response.status_code == http.HTTPStatus.NO_CONTENT:
+            return
+        error = _error(response)
+        if error.get('code') == 'placement.concurrent_update':
+            raise GenerationConflict(error.get('detail'))
+        # A provider that has just been deleted gives a 400.
+        if (error and response.status_code == http.HTTPStatus.CONFLICT) or (
+            _DELETED_PROVIDER.search(str(error.get('detail')))
+        ):
+            raise NoRoom(error.get('detail'))
+        raise _unusable(url, response)
+
+    def _send(
+        self, method: abc.Callable[..., requests.Response], url: str,
+        *body: object,
+    ) -> requests.Response:
+        try:
+            return method(
+                url, *body, version=VERSION,
+                global_request_id=self._request_id)
+        except (
+            ksa_exceptions.ClientException, requests.RequestException,
+        ) as error:
+            LOG.warning('Placement did not answer %s: %s', url, error)
+            raise exception.PortServiceUnavailable(
+                service='Placement') from error
+
+
+def to_amounts(allocations: abc.Mapping[str, ty.Any]) -> port_demand.Amounts:
+    return port_demand.Amounts({
+        port_demand.Slot(provider, name): amount
+        for provider, entry in allocations.items()
+        for name, amount in entry['resources'].items()})
+
+
+def to_allocations(amounts: port_demand.Amounts) -> dict[str, ty.Any]:
+    allocations: dict[str, ty.Any] = {}
+    for (provider, name), amount in amounts.items():
+        entry = allocations.setdefault(provider, {'resources': {}})
+        entry['resources'][name] = amount
+    return allocations
+
+
+def _record(
+    base: Allocation, amounts: port_demand.Amounts,
+) -> dict[str, ty.Any]:
+    return {
+        'allocations': to_allocations(amounts),
+        'consumer_generation': base.generation,
+        'project_id': base.project_id,
+        'user_id': base.user_id,
+    }
+
+
+def _with_timeout(
+    client: 'report.SchedulerReportClient',
+) -> 'report.SchedulerReportClient':
+    """A view of the shared client that cannot wait for ever."""
+    timeout = CONF.placement.timeout or CONF.port_resources.request_timeout
+    view = copy.copy(client)
+    view._client = types.SimpleNamespace(**{
+        verb: functools.partial(getattr(client._client, verb), timeout=timeout)
+        for verb in ('get', 'post', 'put')})
+    return view
+
+
+def _body(response: requests.Response) -> dict[str, ty.Any]:
+    try:
+        body = response.json()
+    except (TypeError, ValueError):
+        return {}
+    return body if isinstance(body, dict) else {}
+
+
+def _error(response: requests.Response) -> dict[str, ty.Any]:
+    """Placement's own error, which a proxy's page does not have."""
+    errors = _body(response).get('errors')
+    return errors[0] if errors else {}
+
+
+def _unusable(
+    url: str, response: requests.Response,
+) -> exception.PortServiceUnavailable:
+    LOG.warning(
+        'Placement answered %s with %s: %.500s',
+        url, response.status_code, response.text)
+    if response.status_code == http.HTTPStatus.BAD_REQUEST:
+        return exception.PortServiceUnavailable(_(
+            "The Placement service refused Nova's request as invalid. The "
+            "compute log has its reason."))
+    return exception.PortServiceUnavailable(service='Placement')

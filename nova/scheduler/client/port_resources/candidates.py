@@ -1,0 +1,121 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The ways in which one host could hold a port's demand."""
+
+from collections import abc
+import dataclasses
+import enum
+
+from nova.network.port_resources import client as port_client
+from nova.network.port_resources import segments as port_segments
+from nova import objects
+from nova.port_resources import demand as port_demand
+from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler import utils as scheduler_utils
+
+
+class Cause(enum.Enum):
+    """Why a host cannot honour a guarantee."""
+
+    NO_BANDWIDTH = enum.auto()
+    NO_PACKET_RATE = enum.auto()
+    NOT_ON_HOST = enum.auto()
+    NO_FREE_VF = enum.auto()
+    NO_PARENT_INTERFACE = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """What Placement offers a port in one node's tree."""
+
+    # Each is the port's demand with a provider for every group.
+    candidates: list[port_demand.PortDemand]
+    # The demand on each of the segments that may carry it.
+    demands: list[port_demand.PortDemand]
+    # The segment's physical network, if the port's network has several.
+    physnet: str | None = None
+
+
+def search(
+    placement: placement_api.Placement, neutron: port_client.PortClient,
+    root: str, port: port_demand.Port, network: port_demand.Network,
+) -> Search:
+    """Ask for the candidates, in one request to Placement."""
+    demand = port_demand.PortDemand.from_port(port).mapped_to({})
+    physnets = port_demand.alternative_physnets(network)
+    link = demand.bandwidth_group
+    if not physnets or not link:
+        return Search(_candidates(placement, root, demand)[0], [demand])
+
+    candidates, traits = _candidates(placement, root, demand.on_physnet(None))
+    if not candidates:
+        return Search([], [demand.on_physnet(name) for name in physnets])
+    physnet = port_segments.physnet_on_host(
+        neutron, port, physnets, frozenset().union(*traits.values()))
+    if physnet is None:
+        return Search([], [])
+    trait = port_demand.physnet_trait(physnet)
+    return Search(
+        [c for c in candidates if trait in traits[c.mapping[link.id]]],
+        [demand.on_physnet(physnet)], physnet)
+
+
+def why_none(
+    placement: placement_api.Placement, root: str,
+    demands: abc.Sequence[port_demand.PortDemand],
+) -> list[Cause]:
+    """Why the tree has no room for any of a search's demands."""
+    def offered(group: port_demand.Group, with_room: bool) -> bool:
+        filters = {'required': ','.join(sorted(group.traits))}
+        if with_room:
+            filters['resources'] = ','.join(
+                f'{name}:{amount}' for name, amount in group.resources.items())
+        return bool(placement.provider_names(
+            root, **{key: value for key, value in filters.items() if value}))
+
+    for demand in demands:
+        link = demand.bandwidth_group
+        if link is None or offered(link, with_room=False):
+            groups = demand.groups
+            if len(groups) > 1:
+                short = [g for g in groups if not offered(g, with_room=True)]
+                groups = tuple(short) or groups
+            return [
+                Cause.NO_BANDWIDTH if g.is_bandwidth else Cause.NO_PACKET_RATE
+                for g in groups]
+    return [Cause.NOT_ON_HOST]
+
+
+def _candidates(
+    placement: placement_api.Placement, root: str,
+    demand: port_demand.PortDemand,
+) -> tuple[list[port_demand.PortDemand], dict[str, list[str]]]:
+    """The candidates and, if there is one, the traits of the whole tree."""
+    try:
+        body = placement.get(
+            '/allocation_candidates', 'allocation_requests',
+            'provider_summaries', query=_query(root, demand))
+    except placement_api.UnknownName:
+        return [], {}
+    candidates = [
+        demand.mapped_to({
+            group: providers[0]
+            for group, providers in request['mappings'].items()})
+        for request in body['allocation_requests']]
+    return candidates, {
+        provider: summary['traits']
+        for provider, summary in body['provider_summaries'].items()}
+
+
+def _query(root: str, demand: port_demand.PortDemand) -> str:
+    groups = [
+        objects.RequestGroup(
+            requester_id=group.id, resources=dict(group.resources),
+            required_traits=set(group.traits), in_tree=root)
+        for group in demand.groups]
+    for request_group in groups:
+        request_group.obj_set_defaults()
+    together = [g.id for g in demand.groups if g.id in demand.same_subtree]
+    params = objects.RequestLevelParams(
+        same_subtree=[together] if together else [])
+    return scheduler_utils.ResourceRequest.from_request_groups(
+        groups, params, group_policy='none').to_querystring()

@@ -1,0 +1,132 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Generation-guarded changes to an allocation that count exactly once."""
+
+from collections import abc
+import contextlib
+import dataclasses
+import random
+import threading
+import time
+
+from nova import exception
+from nova.port_resources import demand as port_demand
+from nova.scheduler.client.port_resources import api as placement_api
+
+RETRIES = 3
+BACKOFF_SECONDS = 0.1
+
+# After this, one write that hangs no longer holds up the host's others.
+TURN_SECONDS = 2
+_turn = threading.Lock()
+
+# From the allocation as it stands to the amounts that it should have.
+Plan = abc.Callable[[placement_api.Allocation], port_demand.Amounts]
+
+
+@dataclasses.dataclass(frozen=True)
+class Write:
+    base: placement_api.Allocation
+    amounts: port_demand.Amounts
+
+    def shows_in(self, later: placement_api.Allocation) -> bool:
+        """Whether an allocation of a later generation has this write in it."""
+        before = self.base.amounts
+        touched = [*(self.amounts - before), *(before - self.amounts)]
+        if all(later.amounts[slot] == self.amounts[slot] for slot in touched):
+            return True
+        # A rival may have changed the same slots on top of it.
+        writes = (later.generation or 0) - (self.base.generation or 0)
+        return writes > 1 and all(
+            later.amounts[slot] != before[slot] for slot in touched)
+
+
+class GuardedChange:
+    """One change to one consumer's allocation."""
+
+    def __init__(
+        self, placement: placement_api.Placement, consumer: str,
+    ) -> None:
+        self._placement = placement
+        self._consumer = consumer
+        self._done: Write | None = None
+        self._unanswered: Write | None = None
+
+    def apply(
+        self, plan: Plan, held: placement_api.Allocation | None = None,
+    ) -> Write | None:
+        """Write what the plan gives, reloading after a conflict or an outage.
+
+        :param held: the allocation, if the caller has just read it.
+        :returns: the write, or None if the plan changed nothing.
+        :raises: NoRoom, or the last attempt's GenerationConflict or
+            PortServiceUnavailable.
+        """
+        for attempt in range(RETRIES):
+            try:
+                return self._attempt(plan, held)
+            except (
+                placement_api.GenerationConflict,
+                exception.PortServiceUnavailable,
+            ):
+                held = None
+                time.sleep(random.uniform(0, BACKOFF_SECONDS * 2 ** attempt))
+        return self._attempt(plan, held)
+
+    def outcome(self) -> Write | None:
+        """The write that took effect, if any did. None can do so later."""
+        if self._unanswered is None:
+            return self._done
+        held = self._read()
+        if self._unanswered is not None:
+            # It may still be on its way: use up its generation.
+            try:
+                self._placement.write(held, held.amounts)
+            except placement_api.GenerationConflict:
+                self._read()
+            self._unanswered = None
+        return self._done
+
+    def _attempt(
+        self, plan: Plan, held: placement_api.Allocation | None,
+    ) -> Write | None:
+        held = held or self._read()
+        if self._done:
+            return self._done
+        write = Write(held, plan(held))
+        if write.amounts == held.amounts:
+            return None
+        try:
+            with _taking_turns():
+                self._placement.write(held, write.amounts)
+        except (placement_api.GenerationConflict, placement_api.NoRoom):
+            raise
+        except Exception:
+            self._unanswered = write
+            raise
+        self._done, self._unanswered = write, None
+        return write
+
+    def _read(self) -> placement_api.Allocation:
+        """Read the allocation, and learn the fate of an unanswered write."""
+        held = self._placement.allocation(self._consumer)
+        write = self._unanswered
+        if write and held.generation != write.base.generation:
+            self._unanswered = None
+            if write.shows_in(held):
+                self._done = write
+        return held
+
+
+@contextlib.contextmanager
+def _taking_turns() -> abc.Iterator[None]:
+    """Keep this host's writes from overlapping in Placement.
+
+    There they conflict over the node's generation, and on MySQL Placement's
+    own retry then checks the capacity against usage that is out of date.
+    """
+    has_turn = _turn.acquire(timeout=TURN_SECONDS)
+    try:
+        yield
+    finally:
+        if has_turn:
+            _turn.release()

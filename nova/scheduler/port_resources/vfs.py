@@ -1,0 +1,225 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Steer the scheduler to links that can bind a port, and have a VF for it.
+
+Placement counts a PF's bandwidth and the PCI pools count its VFs. Only the
+provider's name links the two, and allocation candidates come without names.
+So names are read after weighing, and only for the best few hosts.
+"""
+
+from collections import abc
+import enum
+import typing as ty
+
+from keystoneauth1 import exceptions as ks_exc
+from neutronclient.common import exceptions as neutron_exc
+import os_traits
+from oslo_log import log as logging
+
+from nova.compute.port_resources import rpcapi as series_rpcapi
+from nova.compute.port_resources import vf_groups
+import nova.conf
+from nova import context as nova_context
+from nova import exception
+from nova.network import model
+from nova.network.port_resources import vf_binding
+from nova.network.port_resources import vf_supply
+from nova import objects
+from nova.pci import vf_names
+from nova.port_resources import demand as port_demand
+from nova.scheduler.client import report
+
+if ty.TYPE_CHECKING:
+    from nova.scheduler import host_manager
+
+CONF = nova.conf.CONF
+LOG = logging.getLogger(__name__)
+
+# Bounds the Placement requests for one server in a cloud that is short of VFs.
+MAX_HOSTS_LOOKED_UP = 10
+_PROBE_SECONDS = 3
+
+_VNIC_TYPE_OF_TRAIT = {
+    os_traits.normalize_name('VNIC_TYPE_' + vnic_type): vnic_type
+    for vnic_type in model.VNIC_TYPES_SRIOV}
+
+# The SR-IOV ports with bandwidth, by the id of their group.
+_Ports = abc.Mapping[str, vf_binding.Port]
+
+_Result = ty.TypeVar('_Result')
+
+
+class _Fit(enum.Enum):
+    YES = enum.auto()
+    # Only with VFs whose PF has no known name, and may not be the one booked.
+    UNNAMED = enum.auto()
+    UNKNOWN = enum.auto()
+    NO = enum.auto()
+    CANNOT_BIND = enum.auto()
+
+
+def prefer_free_vfs(
+    context: nova_context.RequestContext,
+    report_client: report.SchedulerReportClient,
+    request_spec: 'objects.RequestSpec',
+    hosts: 'list[host_manager.HostState]',
+) -> 'list[host_manager.HostState]':
+    """Put first the hosts, and their candidates, whose links have the VFs.
+
+    Hosts on which a port is known not to bind are left out.
+
+    :param hosts: The hosts that passed the filters, best first.
+    """
+    ports = _sriov_ports(context, request_spec)
+    if not ports:
+        return hosts
+    vfs_wanted = sum(port.takes_vf for port in ports.values())
+
+    by_fit: dict[_Fit, list[host_manager.HostState]] = {
+        fit: [] for fit in _Fit}
+    look_ups_left = MAX_HOSTS_LOOKED_UP
+    for host in hosts:
+        enough_found = len(by_fit[_Fit.YES]) >= CONF.scheduler.max_attempts
+        if sum(pool['count'] for pool in _pools(host)) < vfs_wanted:
+            fit = _Fit.NO
+        elif enough_found or not look_ups_left:
+            fit = _Fit.UNKNOWN
+        else:
+            look_ups_left -= 1
+            fit = _narrow_candidates(context, report_client, host, ports)
+        by_fit[fit].append(host)
+
+    # The pools may lag behind the hosts, and a new server loses nothing by
+    # trying. A failed claim can put a running server in ERROR, though.
+    order = [_Fit.YES, _Fit.UNNAMED, _Fit.UNKNOWN]
+    if not _is_move(request_spec):
+        order.append(_Fit.NO)
+    return [host for fit in order for host in by_fit[fit]]
+
+
+def _sriov_ports(
+    context: nova_context.RequestContext, request_spec: 'objects.RequestSpec',
+) -> _Ports:
+    # The spec's PCI requests are no guide: attach and detach do not update
+    # them.
+    if 'requested_resources' not in request_spec:
+        return {}
+    by_traits = {
+        group.requester_id: vf_binding.Port(
+            _VNIC_TYPE_OF_TRAIT[trait], physnet_traits=frozenset(
+                name for name in group.required_traits
+                if name.startswith(port_demand.PHYSNET_TRAIT_PREFIX)))
+        for group in request_spec.requested_resources or ()
+        if 'required_traits' in group and
+        not port_demand.BANDWIDTH_UNITS.keys().isdisjoint(group.resources)
+        for trait in group.required_traits if trait in _VNIC_TYPE_OF_TRAIT}
+    if not by_traits:
+        return {}
+    try:
+        read = vf_groups.ports_by_group(context, request_spec)
+    except (
+        exception.NovaException, ks_exc.ClientException,
+        neutron_exc.NeutronClientException,
+    ) as error:
+        LOG.warning('Cannot tell which links can bind the ports: %s', error)
+        return by_traits
+    return {group: read.get(group, port) for group, port in by_traits.items()}
+
+
+def _is_move(request_spec: 'objects.RequestSpec') -> bool:
+    # Only for a server that exists does the conductor say anything of a cell.
+    destination = request_spec.requested_destination
+    return destination is not None and 'cell' in destination
+
+
+def _pools(host: 'host_manager.HostState') -> list[dict[str, ty.Any]]:
+    return host.pci_stats.pools if host.pci_stats else []
+
+
+def _narrow_candidates(
+    context: nova_context.RequestContext,
+    report_client: report.SchedulerReportClient,
+    host: 'host_manager.HostState',
+    ports: _Ports,
+) -> _Fit:
+    """Keep the host's candidates that have their VFs, if there are any."""
+    try:
+        providers = report_client.get_providers_in_tree(context, host.uuid)
+    except (
+        exception.ResourceProviderRetrievalFailed, ks_exc.ClientException,
+    ) as error:
+        LOG.warning(
+            'Cannot tell which PFs of %s have a free VF: %s', host.host, error)
+        return _Fit.UNKNOWN
+
+    links = {
+        provider['uuid']: link for provider in providers
+        if (link := vf_binding.Link.from_name(provider['name']))}
+    # What the devices add matters only beside what the profiles say.
+    know_profiles = any(port.switchdev is not None for port in ports.values())
+    devices = _in_cell(context, host, _devices) if know_profiles else []
+    if devices is None:
+        return _Fit.UNKNOWN
+    supply = vf_supply.Supply(_pools(host), devices)
+
+    def bookings(candidate: dict[str, ty.Any]) -> list[vf_supply.Booking]:
+        return [
+            (port, links[provider]) for group, port in ports.items()
+            if (provider := candidate['mappings'][group][0]) in links]
+
+    bindable = [
+        candidate for candidate in host.allocation_candidates
+        if all(supply.can_bind(*booking) for booking in bookings(candidate))]
+    fitting = [each for each in bindable if supply.fits(bookings(each))]
+    named = [
+        candidate for candidate in fitting if not any(
+            port.takes_vf and supply.is_unnamed(link)
+            for port, link in bookings(candidate))]
+    if fitting and not named and not _claims_unnamed(context, host, devices):
+        fitting = []
+    for fit, candidates in (
+        (_Fit.YES, named), (_Fit.UNNAMED, fitting), (_Fit.NO, bindable),
+    ):
+        if candidates:
+            LOG.debug('Whether %s has the VFs: %s', host.host, fit.name)
+            host.allocation_candidates = candidates
+            return fit
+    LOG.debug('No link of %s with the bandwidth can bind the port.', host.host)
+    return _Fit.CANNOT_BIND
+
+
+def _claims_unnamed(
+    context: nova_context.RequestContext, host: 'host_manager.HostState',
+    devices: 'abc.Iterable[objects.PciDevice]',
+) -> bool:
+    """Whether the host gives a guaranteed port a VF that names no PF.
+
+    Stock Nova does, and so does a host that marks such VFs. An earlier release
+    of the series fails the claim instead.
+    """
+    return any(map(vf_names.is_nameless, devices)) or (
+        _in_cell(context, host, _runs_series) is False)
+
+
+def _in_cell(
+    context: nova_context.RequestContext, host: 'host_manager.HostState',
+    ask: abc.Callable[..., _Result],
+) -> _Result | None:
+    """Ask about a host in its cell. None if that fails, which is logged."""
+    cell = objects.CellMapping.get_by_uuid(context, host.cell_uuid)
+    [answer] = nova_context.scatter_gather_single_cell(
+        context, cell, ask, host).values()
+    return None if nova_context.is_cell_failure_sentinel(answer) else answer
+
+
+def _devices(
+    context: nova_context.RequestContext, host: 'host_manager.HostState',
+) -> 'abc.Iterable[objects.PciDevice]':
+    node = objects.ComputeNode.get_by_uuid(context, host.uuid)
+    return objects.PciDeviceList.get_by_compute_node(context, node.id)
+
+
+def _runs_series(
+    context: nova_context.RequestContext, host: 'host_manager.HostState',
+) -> bool:
+    return series_rpcapi.SeriesAPI().runs_series(
+        context, host.host, _PROBE_SECONDS)
