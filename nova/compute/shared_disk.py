@@ -8,28 +8,35 @@ out of date, but so is its generation, so it cannot undo the move.
 """
 
 from collections import abc
+import contextlib
+import dataclasses
+import functools
 import typing as ty
 
 import os_resource_classes as orc
 from oslo_log import log as logging
 
 from nova.compute import provider_tree
-from nova.compute import shared_disk_move
 import nova.conf
 from nova import context as nova_context
 from nova import exception
+from nova.port_resources import demand as port_demand
 from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import providers as link_providers
+from nova.scheduler.client.port_resources import writes as allocation_writes
 from nova.scheduler.client import report
-from nova.scheduler.client import shared_disk_layout as layout
+from nova.scheduler.client import shared_disk as disk_allocations
 
 CONF = nova.conf.CONF
 LOG = logging.getLogger(__name__)
+
+_Changes = list[tuple[placement_api.Allocation, port_demand.Amounts]]
 
 
 class SharedDisk:
     def __init__(self) -> None:
         # By name. With the option off, only those that have used a pool.
-        self._nodes: dict[str, shared_disk_move.Node] = {}
+        self._nodes: dict[str, Node] = {}
 
     def hold_back(
         self, tree: provider_tree.ProviderTree, name: str,
@@ -50,13 +57,14 @@ class SharedDisk:
         ):
             self._nodes.pop(name, None)
             return
-        node = self._nodes[name] = shared_disk_move.Node(
+        node = self._nodes[name] = Node(
             published.uuid, name, inventory.pop(orc.DISK_GB),
             set(tree.get_provider_uuids(name)) - {published.uuid},
             [placement_api.to_amounts(record['allocations'])
              for record in allocations.values()])
         if not offers_disk and (is_on or any(
-            layout.pools(held) - node.children for held in node.last_seen
+            disk_allocations.pools(held) - node.children
+            for held in node.last_seen
         )):
             tree.update_inventory(name, inventory)
 
@@ -68,11 +76,11 @@ class SharedDisk:
         node = self._nodes.get(name)
         if node is None:
             return
-        move = shared_disk_move.DiskMove(
+        move = DiskMove(
             placement_api.Placement(context, report_client), node)
         try:
             move.run(CONF.port_resources.use_shared_disk_provider)
-        except shared_disk_move.Refused as reason:
+        except Refused as reason:
             LOG.error(
                 'The disk of node %s stays booked where it is: %s',
                 name, reason)
@@ -82,3 +90,107 @@ class SharedDisk:
             LOG.warning(
                 'The next resource update looks at the disk of node %s '
                 'again: %s', name, error)
+
+
+class Refused(Exception):
+    """Nothing can move until the operator acts. The text says why."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Node:
+    uuid: str
+    name: str
+    # The inventory that the virt driver gives it.
+    disk: abc.Mapping[str, ty.Any]
+    children: set[str]
+    # Its consumers' amounts, as the resource tracker has just read them.
+    last_seen: list[port_demand.Amounts]
+
+
+class DiskMove:
+    """Moves the disk allocations of a node between the node and its pool.
+
+    The node's inventory and all its consumers change in one Placement
+    transaction, so a crash never leaves a disk missing or counted twice.
+    """
+
+    def __init__(self, placement: placement_api.Placement, node: Node) -> None:
+        self._placement = placement
+        self._node = node
+        self._pools_of = functools.cache(functools.partial(
+            link_providers.sharing, placement, resource_class=orc.DISK_GB))
+
+    def run(self, use_pool: bool) -> None:
+        """Move the disk to the node's pool or, without one, to the node.
+
+        :raises: Refused, PortServiceUnavailable, or GenerationConflict if
+            the node never keeps still.
+        """
+        node = self._node
+        pools = self._pools_of(node.uuid) if use_pool else {}
+        if len(pools) > 1:
+            raise Refused(
+                f'the pools {", ".join(sorted(pools.values()))} all share '
+                f'DISK_GB with it. Leave only one of them in its aggregates.')
+        [(target, name)] = (pools or {node.uuid: node.name}).items()
+        for _ in range(allocation_writes.RETRIES):
+            with contextlib.suppress(placement_api.GenerationConflict):
+                return self._attempt(target, name)
+        self._attempt(target, name)
+
+    def _attempt(self, target: str, name: str) -> None:
+        node = self._node
+        path = f'/resource_providers/{node.uuid}'
+        # First, so that its generation also guards the list of consumers.
+        body = self._placement.get(f'{path}/inventories', 'inventories')
+        inventories = body['inventories']
+        is_right = (orc.DISK_GB in inventories) == (target == node.uuid)
+        if is_right and all(
+            self._moved(held, target) == held for held in node.last_seen
+        ):
+            return
+        consumers = self._placement.get(f'{path}/allocations', 'allocations')
+        changes = [
+            (held, amounts) for held in map(
+                self._placement.allocation, consumers['allocations'])
+            if node.uuid in held.providers and
+            (amounts := self._moved(held.amounts, target)) != held.amounts]
+        if is_right and not changes:
+            return
+
+        if target == node.uuid:
+            disk = inventories.setdefault(orc.DISK_GB, dict(node.disk))
+        else:
+            disk = link_providers.inventories(
+                self._placement, target).get(orc.DISK_GB)
+            if withdrawn := inventories.pop(orc.DISK_GB, None):
+                LOG.info('Node %s offers DISK_GB as %s.', node.name, withdrawn)
+        self._check_room(target, name, disk or {'total': 0}, changes)
+        try:
+            self._placement.reshape(node.uuid, body, changes)
+        except placement_api.NoRoom as error:
+            raise Refused(f'Placement refuses the move: {error}') from error
+        LOG.info(
+            'Node %s now books its disk on %s; %d allocations have moved.',
+            node.name, name, len(changes))
+
+    def _moved(
+        self, amounts: port_demand.Amounts, target: str,
+    ) -> port_demand.Amounts:
+        return disk_allocations.moved(
+            amounts, self._node.uuid, target, self._pools_of,
+            self._node.children)
+
+    def _check_room(
+        self, target: str, name: str, disk: abc.Mapping[str, ty.Any],
+        changes: _Changes,
+    ) -> None:
+        slot = disk_allocations.disk_slot(target)
+        needed = sum(new[slot] - old.amounts[slot] for old, new in changes)
+        usages = self._placement.get(
+            f'/resource_providers/{target}/usages', 'usages')['usages']
+        free = link_providers.capacity_of(disk) - usages.get(orc.DISK_GB, 0)
+        if needed > max(free, 0):
+            raise Refused(
+                f'{name} is {needed - free} GB too small. The servers need '
+                f'{needed} GB of it, and {max(free, 0)} GB are free.')

@@ -1,16 +1,24 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Claim and release the PCI devices of one server's ports."""
+"""Claim and release the PCI devices of ports, and tell the scheduler."""
 
 from collections import abc
 import typing as ty
 
+from oslo_log import log as logging
+
 from nova import context as nova_context
 from nova import exception
 from nova import objects
-from nova.pci import free_pools
+from nova import utils
 
 if ty.TYPE_CHECKING:
     from nova.compute import resource_tracker
+
+LOG = logging.getLogger(__name__)
+
+# The name of the resource tracker's semaphore. This layer may not import the
+# tracker, so a unit test checks that the two names are equal.
+TRACKER_LOCK = 'compute_resources'
 
 
 class PortClaims:
@@ -63,7 +71,7 @@ class PortClaims:
         """Turn the claim into an allocation, once the guest has the device."""
         self._tracker.allocate_pci_devices_for_instance(
             self._context, self._instance)
-        free_pools.publish(self._context, self._tracker)
+        publish(self._context, self._tracker)
 
     def request_ids(self, port_id: str, address: str | None) -> set[str]:
         """The ids under which the server has a request or device for a port.
@@ -85,7 +93,7 @@ class PortClaims:
         instance.pci_devices.objects = [
             d for d in instance.pci_devices if d.id != device.id]
         self._tracker.unclaim_pci_devices(self._context, device, instance)
-        free_pools.publish(self._context, self._tracker)
+        publish(self._context, self._tracker)
 
     def release(self, request_ids: abc.Container[str | None]) -> bool:
         """Free the devices of these requests, and forget the requests.
@@ -100,3 +108,45 @@ class PortClaims:
         instance.pci_requests.requests = [
             r for r in requests if r.request_id not in request_ids]
         return len(requests) != len(instance.pci_requests.requests)
+
+
+@utils.synchronized(TRACKER_LOCK, fair=True)
+def publish(
+    context: nova_context.RequestContext,
+    tracker: 'resource_tracker.ResourceTracker',
+) -> None:
+    """Store the pools after a change that the tracker does not store.
+
+    A failure is only logged, as the periodic task stores them too.
+    """
+    if not tracker.pci_tracker:
+        return
+    for name, node in tracker.compute_nodes.items():
+        if node.id != tracker.pci_tracker.node_id:
+            continue
+        node.pci_device_pools = tracker.pci_tracker.stats.to_device_pools_obj()
+        try:
+            with node.obj_alternate_context(context.elevated()):
+                node.save()
+        except Exception:
+            LOG.exception('Could not publish the free PCI devices.')
+        else:
+            # The tracker saves only what differs from this copy, so it would
+            # miss a change back to the pools that it saved last.
+            tracker.old_resources[name] = node.obj_clone()
+
+
+def release_leftovers(
+    context: nova_context.RequestContext,
+    tracker: 'resource_tracker.ResourceTracker',
+    instance: 'objects.Instance',
+) -> None:
+    """Free the devices that a server which has left this host still holds.
+
+    The tracker overlooks a server that moved in since its last periodic run.
+    An unshelve would then bind the server's ports to this host's VFs.
+    """
+    pci_tracker = tracker.pci_tracker
+    if pci_tracker and instance.uuid in pci_tracker.allocations:
+        tracker.free_pci_device_allocations_for_instance(context, instance)
+        publish(context, tracker)

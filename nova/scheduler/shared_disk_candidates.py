@@ -16,7 +16,7 @@ from nova import context as nova_context
 from nova import objects
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client import report
-from nova.scheduler.client import shared_disk_layout as layout
+from nova.scheduler.client import shared_disk as disk_allocations
 from nova.scheduler import utils as scheduler_utils
 
 CONF = nova.conf.CONF
@@ -54,7 +54,7 @@ def get(
 
 def _uses_a_pool(candidate: dict[str, ty.Any]) -> bool:
     amounts = placement_api.to_amounts(candidate['allocations'])
-    return bool(layout.pools(amounts))
+    return bool(disk_allocations.pools(amounts))
 
 
 def _shuts_out_pools(query: scheduler_utils.ResourceRequest) -> bool:

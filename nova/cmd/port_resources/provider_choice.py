@@ -11,7 +11,7 @@ from nova.network import model
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import segments as port_segments
 from nova.network.port_resources import vf_binding
-from nova.pci import parent_interface
+from nova.pci import pf_pins
 from nova.port_resources import demand as port_demand
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import providers as link_providers
@@ -97,6 +97,6 @@ def _on_bound_segment(
 
 def _pf_of(link: link_providers.Link) -> str | None:
     try:
-        return parent_interface.from_provider_name(link.name)
-    except parent_interface.UnusableProviderName:
+        return pf_pins.from_provider_name(link.name)
+    except pf_pins.UnusableProviderName:
         return None

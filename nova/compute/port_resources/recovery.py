@@ -12,9 +12,9 @@ from nova.compute.port_resources import release as port_release
 from nova.compute.port_resources import server as local_server
 from nova import exception
 from nova.i18n import _
+from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import journal
 from nova.network.port_resources import neutron_view
-from nova.network.port_resources import unbinding
 from nova import objects
 from nova.port_resources import undo
 
@@ -109,7 +109,7 @@ def _delete_unbound(server: local_server.LocalServer, network_id: str) -> None:
     # Once the record has ended, nothing looks for the port again.
     neutron_view.require_own_neutron(
         server.context, server.neutron, [server.instance], ports)
-    unbinding.delete_never_bound(
+    port_binding.delete_never_bound(
         server.neutron, ports, network_id, spare=())
 
 

@@ -8,11 +8,11 @@ from nova.compute.port_resources import guest_unplug
 from nova.compute.port_resources import server as local_server
 from nova import exception
 from nova.network import model
+from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import info_cache
 from nova.network.port_resources import journal
 from nova.network.port_resources import neutron_view
 from nova.network.port_resources import port_origin
-from nova.network.port_resources import unbinding
 from nova import objects
 from nova.port_resources import demand as port_demand
 from nova.port_resources import drift as allocation_drift
@@ -86,7 +86,7 @@ class PortRelease:
                 self._api.read_networks(
                     p['network_id'] for p in [*ports, port])
                 if is_users_port:
-                    last = unbinding.unbind(self._api, port)
+                    last = port_binding.unbind(self._api, port)
                 else:
                     self._server.neutron.delete(self._port_id)
             if last and not leaving.asks_the_same_as(

@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Client for the compute RPC calls that only this series has.
+"""Both ends of the compute RPC calls that only this series has.
 
 They live in a namespace of their own, because raising upstream's service or
 RPC version would keep stock Nova from starting after a rollback.
 """
+
+import typing as ty
 
 import oslo_messaging as messaging
 
@@ -64,3 +66,22 @@ class SeriesAPI:
             server=host, timeout=CONF.long_rpc_timeout,
             call_monitor_timeout=CONF.rpc_response_timeout)
         client.call(context, 'repair_server', server_id=server_id)
+
+
+class _Host(ty.Protocol):
+    port_audit: ty.Any
+
+
+class SeriesEndpoint:
+    target = messaging.Target(namespace=NAMESPACE, version=VERSION)
+
+    def __init__(self, host: _Host) -> None:
+        self._host = host
+
+    def probe(self, context: nova_context.RequestContext) -> bool:
+        return True
+
+    def repair_server(
+        self, context: nova_context.RequestContext, server_id: str,
+    ) -> None:
+        self._host.port_audit.repair_server(context, server_id)

@@ -22,8 +22,8 @@ from nova.network import model
 from nova.network.port_resources import vf_binding
 from nova.network.port_resources import vf_supply
 from nova import objects
-from nova.pci import free_pools
 from nova.pci import pf_pins
+from nova.pci import port_claims
 from nova.scheduler.client.port_resources import rebooking as pf_rebooking
 from nova.scheduler.client import report
 
@@ -215,7 +215,7 @@ def finish_live_claim(
     """Run on a live migration's destination, whether or not it claimed."""
     if not _has_port_requests(instance):
         return
-    free_pools.publish(context, tracker)
+    port_claims.publish(context, tracker)
     # The claim of a NUMA topology has stored the requests, pins and all.
     if 'migration_context' in instance and instance.migration_context:
         clear_pins(instance)

@@ -15,7 +15,7 @@ from nova.network import constants
 from nova.network import model
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import early_ports
-from nova.network.port_resources import segment_traits
+from nova.network.port_resources import segments as port_segments
 from nova.port_resources import demand as port_demand
 
 if ty.TYPE_CHECKING:
@@ -73,7 +73,7 @@ class BootBinder:
         # On a host that reaches two segments, Neutron takes an address from
         # either, and the address decides which link carries the port.
         subnets = self._subnets_on_booked_link(port, demand)
-        if not subnets or segment_traits.subnet_ids(bound) <= {
+        if not subnets or port_segments.subnet_ids(bound) <= {
             subnet['id'] for subnet in subnets
         }:
             return bound
@@ -82,11 +82,11 @@ class BootBinder:
 
     def _subnets_on_booked_link(
         self, port: port_demand.Port, demand: port_demand.PortDemand,
-    ) -> list[segment_traits.Subnet]:
+    ) -> list[port_segments.Subnet]:
         group = demand.bandwidth_group
         if not group or not group.provider:
             return []
-        networks = segment_traits.read(self._client, [port['network_id']])
+        networks = port_segments.read(self._client, [port['network_id']])
         if not (segments := networks.get(port['network_id'])):
             return []
         link = self._report_client.get_provider_traits(
@@ -96,7 +96,7 @@ class BootBinder:
             for subnet in segments.subnets_by_trait.get(trait, ())]
 
     def _move_to(
-        self, port: port_demand.Port, subnets: list[segment_traits.Subnet],
+        self, port: port_demand.Port, subnets: list[port_segments.Subnet],
     ) -> None:
         """Unbind, and take an address of each IP version from the subnets."""
         by_version: dict[int, list[dict[str, str]]] = {}

@@ -14,7 +14,7 @@ from nova.network import constants
 from nova.network import model
 from nova import objects
 from nova.objects import fields
-from nova.pci import parent_interface
+from nova.pci import pf_pins
 from nova.port_resources import demand as port_demand
 
 SWITCHDEV = 'switchdev'
@@ -39,10 +39,10 @@ class Link:
     def from_name(cls, name: str) -> 'Link | None':
         """None unless the name is in Neutron's form."""
         try:
-            pf = parent_interface.from_provider_name(name)
-        except parent_interface.UnusableProviderName:
+            pf = pf_pins.from_provider_name(name)
+        except pf_pins.UnusableProviderName:
             return None
-        return cls(parent_interface.agent_in(name), pf)
+        return cls(pf_pins.agent_in(name), pf)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Port:
             return offloaded is not False and vf_switchdev is not False
         return not (
             offloaded and self.vnic_type == model.VNIC_TYPE_DIRECT and
-            link.agent == parent_interface.SRIOV_AGENT)
+            link.agent == pf_pins.SRIOV_AGENT)
 
 
 def is_switchdev(device: 'objects.PciDevice') -> bool | None:
@@ -111,10 +111,10 @@ def is_switchdev(device: 'objects.PciDevice') -> bool | None:
 def could_have_bound(port: port_demand.Port, provider_name: str) -> bool:
     """Whether a provider may be of the driver that has bound a port."""
     vif_type = port.get('binding:vif_type')
-    agent = parent_interface.agent_in(provider_name)
+    agent = pf_pins.agent_in(provider_name)
     if vif_type in (model.VIF_TYPE_HW_VEB, model.VIF_TYPE_HOSTDEV):
-        return agent not in parent_interface.BRIDGE_AGENTS
+        return agent not in pf_pins.BRIDGE_AGENTS
     if vif_type in (model.VIF_TYPE_OVS, model.VIF_TYPE_VHOSTUSER):
-        return agent != parent_interface.SRIOV_AGENT
+        return agent != pf_pins.SRIOV_AGENT
     link = Link.from_name(provider_name)
     return link is None or Port.from_port(port).binds(link)

@@ -16,7 +16,7 @@ from nova import context as nova_context
 from nova import exception
 from nova.network import model
 from nova.network.port_resources import client as port_client
-from nova.network.port_resources import segment_traits
+from nova.network.port_resources import segments as port_segments
 from nova import objects
 from nova.port_resources import demand as port_demand
 from nova.scheduler.client import report
@@ -96,7 +96,7 @@ def _loosen_groups(
         return []
     groups = {
         group.requester_id: group for group in request_spec.requested_resources
-        if segment_traits.link_traits(group.required_traits)}
+        if port_segments.link_traits(group.required_traits)}
     if not groups:
         return []
     try:
@@ -111,7 +111,7 @@ def _loosen_groups(
     for group_id, group in groups.items():
         if traits := possible.get(group_id):
             required = set(group.required_traits)
-            required -= segment_traits.link_traits(required)
+            required -= port_segments.link_traits(required)
             if len(traits) == 1:
                 required.update(traits)
             else:
@@ -137,7 +137,7 @@ def _traits_by_group(
         group.id: port for port in ports
         if port.get('binding:vnic_type') not in model.VNIC_TYPES_SRIOV and
         (group := port_demand.PortDemand.from_port(port).bandwidth_group)}
-    networks = segment_traits.read(
+    networks = port_segments.read(
         client, (port['network_id'] for port in guaranteed.values()))
     return {
         group_id: networks[port['network_id']].traits_for(port)

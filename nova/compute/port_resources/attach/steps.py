@@ -16,10 +16,10 @@ from nova.compute import vm_states
 from nova import exception
 from nova.i18n import _
 from nova.network import model
+from nova.network.port_resources import attach_binding
 from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import journal
-from nova.network.port_resources import unbinding
 from nova import objects
 from nova.port_resources import demand as port_demand
 from nova.port_resources import undo as undo_steps
@@ -46,7 +46,7 @@ class AttachSteps:
         self._context = server.context
         self._instance = server.instance
         self._users_port_id = request.port_id
-        self._binder = port_binding.PortBinder(
+        self._binder = attach_binding.PortBinder(
             server.host.network_api, server.neutron, server.context,
             server.instance, request)
         self._records: list[journal.Pending] = []
@@ -137,7 +137,7 @@ class AttachSteps:
         # Found by a listing, as a create can fail after it took effect.
         client = self._server.neutron
         ports = client.ports_of(self._instance.uuid)
-        deleted = unbinding.delete_never_bound(
+        deleted = port_binding.delete_never_bound(
             client, ports, network_id, spare=())
         port_id = self._binder.port.get('id')
         if port_id and port_id not in deleted:

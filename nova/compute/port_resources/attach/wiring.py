@@ -13,7 +13,7 @@ import nova.conf
 from nova import exception
 from nova.i18n import _
 from nova.network import model
-from nova.network.port_resources import binding as port_binding
+from nova.network.port_resources import attach_binding
 from nova import objects
 
 CONF = nova.conf.CONF
@@ -24,7 +24,7 @@ _PLUGGED = 'network-vif-plugged'
 
 @contextlib.contextmanager
 def awaited(
-    server: local_server.LocalServer, binder: port_binding.PortBinder,
+    server: local_server.LocalServer, binder: attach_binding.PortBinder,
     require_still_wanted: abc.Callable[[], None],
 ) -> abc.Iterator[None]:
     """Surround the bind and the plug: some back ends report at bind time.
@@ -71,7 +71,7 @@ def _wait(
 
 
 def _will_be_reported(
-    server: local_server.LocalServer, binder: port_binding.PortBinder,
+    server: local_server.LocalServer, binder: attach_binding.PortBinder,
 ) -> bool:
     return bool(
         CONF.port_resources.wait_for_vif_plugged and

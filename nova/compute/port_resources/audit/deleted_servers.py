@@ -13,9 +13,9 @@ from oslo_log import log as logging
 from nova.compute.port_resources.audit import sweep
 from nova.compute.port_resources import server as local_server
 from nova import context as nova_context
+from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import info_cache
-from nova.network.port_resources import unbinding
 from nova import objects
 from nova.port_resources import demand as port_demand
 
@@ -64,4 +64,4 @@ class DeletedServers:
 def _give_back(api: info_cache.OperationAPI, port: port_demand.Port) -> None:
     api.read_networks([port['network_id']])
     # As a restore, the write is guarded by the port's revision.
-    unbinding.unbind(api, port, restore={**port, 'dns_name': ''})
+    port_binding.unbind(api, port, restore={**port, 'dns_name': ''})

@@ -11,7 +11,7 @@ from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
 from nova.network import neutron
-from nova.network.port_resources import segment_traits
+from nova.network.port_resources import segments as port_segments
 from nova import objects
 from nova.port_resources import demand as port_demand
 from nova.scheduler.client import report
@@ -53,7 +53,7 @@ def require_segments(
     ):
         return
     try:
-        if subnets := segment_traits.subnet_ids(port):
+        if subnets := port_segments.subnet_ids(port):
             aggregates = scheduler_utils.get_aggregates_for_routed_subnet(
                 context, network_api, report_client, min(subnets))
         else:
