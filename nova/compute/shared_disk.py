@@ -8,19 +8,20 @@ out of date, but so is its generation, so it cannot undo the move.
 """
 
 from collections import abc
-import contextlib
 import dataclasses
 import functools
 import typing as ty
 
 import os_resource_classes as orc
 from oslo_log import log as logging
+import retrying
 
 from nova.compute import provider_tree
 import nova.conf
 from nova import context as nova_context
 from nova import exception
 from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import providers as link_providers
 from nova.scheduler.client.port_resources import writes as allocation_writes
@@ -80,20 +81,16 @@ class SharedDisk:
             placement_api.Placement(context, report_client), node)
         try:
             move.run(CONF.port_resources.use_shared_disk_provider)
-        except Refused as reason:
+        except errors.DiskMoveRefused as reason:
             LOG.error(
                 'The disk of node %s stays booked where it is: %s',
                 name, reason)
         except (
-            exception.PortServiceUnavailable, placement_api.GenerationConflict,
+            exception.PortServiceUnavailable, errors.GenerationConflict,
         ) as error:
             LOG.warning(
                 'The next resource update looks at the disk of node %s '
                 'again: %s', name, error)
-
-
-class Refused(Exception):
-    """Nothing can move until the operator acts. The text says why."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,15 +126,15 @@ class DiskMove:
         node = self._node
         pools = self._pools_of(node.uuid) if use_pool else {}
         if len(pools) > 1:
-            raise Refused(
+            raise errors.DiskMoveRefused(
                 f'the pools {", ".join(sorted(pools.values()))} all share '
                 f'DISK_GB with it. Leave only one of them in its aggregates.')
         [(target, name)] = (pools or {node.uuid: node.name}).items()
-        for _ in range(allocation_writes.RETRIES):
-            with contextlib.suppress(placement_api.GenerationConflict):
-                return self._attempt(target, name)
         self._attempt(target, name)
 
+    @retrying.retry(
+        stop_max_attempt_number=allocation_writes.RETRIES + 1,
+        retry_on_exception=errors.is_any(errors.GenerationConflict))
     def _attempt(self, target: str, name: str) -> None:
         node = self._node
         path = f'/resource_providers/{node.uuid}'
@@ -168,8 +165,9 @@ class DiskMove:
         self._check_room(target, name, disk or {'total': 0}, changes)
         try:
             self._placement.reshape(node.uuid, body, changes)
-        except placement_api.NoRoom as error:
-            raise Refused(f'Placement refuses the move: {error}') from error
+        except errors.NoRoom as error:
+            raise errors.DiskMoveRefused(
+                f'Placement refuses the move: {error}') from error
         LOG.info(
             'Node %s now books its disk on %s; %d allocations have moved.',
             node.name, name, len(changes))
@@ -191,6 +189,6 @@ class DiskMove:
             f'/resource_providers/{target}/usages', 'usages')['usages']
         free = link_providers.capacity_of(disk) - usages.get(orc.DISK_GB, 0)
         if needed > max(free, 0):
-            raise Refused(
+            raise errors.DiskMoveRefused(
                 f'{name} is {needed - free} GB too small. The servers need '
                 f'{needed} GB of it, and {max(free, 0)} GB are free.')

@@ -13,6 +13,7 @@ import typing as ty
 
 from nova import objects
 from nova.objects import fields
+from nova.port_resources import errors
 
 TAG = 'parent_ifname'
 
@@ -100,22 +101,18 @@ def pfs_by_provider(
     for provider in providers:
         try:
             pf = from_provider_name(provider['name'])
-        except UnusableProviderName:
+        except errors.UnusableProviderName:
             continue
         if pf:
             pf_of[provider['uuid']] = pf
     return pf_of
 
 
-class UnusableProviderName(ValueError):
-    """The name is not in Neutron's form, ``host:agent:device``."""
-
-
 def from_provider_name(name: str) -> str | None:
     """The PF's interface name, or None if the provider is a bridge."""
     parts = name.split(':')
     if len(parts) != 3 or not parts[2]:
-        raise UnusableProviderName(name)
+        raise errors.UnusableProviderName(name)
     _host, agent, device = parts
     return None if agent in BRIDGE_AGENTS else device
 

@@ -9,6 +9,7 @@ from oslo_log import log as logging
 from nova import context as nova_context
 from nova import exception
 from nova import objects
+from nova.pci import pf_pins
 from nova import utils
 
 if ty.TYPE_CHECKING:
@@ -63,6 +64,9 @@ class PortClaims:
             return None
         if not devices:
             return None
+        LOG.info(
+            'Claimed %s for port %s.', describe(devices[0]),
+            request.requester_id, instance=instance)
         instance.pci_devices.objects.append(devices[0])
         instance.pci_requests.requests.append(request)
         return devices[0]
@@ -93,6 +97,7 @@ class PortClaims:
         instance.pci_devices.objects = [
             d for d in instance.pci_devices if d.id != device.id]
         self._tracker.unclaim_pci_devices(self._context, device, instance)
+        LOG.info('Freed %s.', describe(device), instance=instance)
         publish(self._context, self._tracker)
 
     def release(self, request_ids: abc.Container[str | None]) -> bool:
@@ -108,6 +113,13 @@ class PortClaims:
         instance.pci_requests.requests = [
             r for r in requests if r.request_id not in request_ids]
         return len(requests) != len(instance.pci_requests.requests)
+
+
+def describe(device: 'objects.PciDevice') -> str:
+    """The device and its PF, for an operator's log."""
+    parent = device.extra_info.get(pf_pins.TAG) or device.parent_addr
+    return f'VF {device.address} of {parent}' if parent else (
+        f'PCI device {device.address}')
 
 
 @utils.synchronized(TRACKER_LOCK, fair=True)

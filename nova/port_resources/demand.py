@@ -188,6 +188,14 @@ def describe(resources: abc.Mapping[str, int]) -> str:
         for name, amount in sorted(resources.items()))
 
 
+def describe_amounts(amounts: Amounts) -> str:
+    """The amounts with their providers, for an operator's log."""
+    return ', '.join(
+        f'{describe({slot.resource_class: amount})} on provider '
+        f'{slot.provider}' for slot, amount in sorted(amounts.items())
+    ) or 'nothing'
+
+
 def physnet_trait(physnet: str) -> str:
     """The trait that Neutron gives to the links of a physical network."""
     return os_traits.normalize_name('PHYSNET_' + physnet)

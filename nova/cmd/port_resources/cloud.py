@@ -16,14 +16,13 @@ from nova import exception
 from nova.i18n import _
 from nova.network.port_resources import client as port_client
 from nova import objects
+from nova.port_resources import errors
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client import report
 
 DATABASE_FAULTS = (db_exceptions.DBError, sql_exceptions.SQLAlchemyError)
-
-
-class NotFound(Exception):
-    """The operator named something that does not exist."""
+# The name under which this error was released.
+NotFound = errors.NotFound
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,12 +69,13 @@ class Cloud:
                 Host(host, context) for host in sorted(names)
                 if name in (None, host)]
         if name is not None and not hosts and not self.errors:
-            raise NotFound(_('There is no compute host %r.') % name)
+            raise errors.NotFound(_('There is no compute host %r.') % name)
         return hosts
 
     def server(self, server_id: str) -> tuple['objects.Instance', Host | None]:
         """The server and, unless it is on none, its host."""
-        missing = NotFound(_('There is no server with the id %r.') % server_id)
+        missing = errors.NotFound(
+            _('There is no server with the id %r.') % server_id)
         if not uuidutils.is_uuid_like(server_id):
             raise missing
         try:

@@ -15,6 +15,7 @@ from nova.cmd.port_resources import repair as repair_module
 from nova.cmd.port_resources import usage
 from nova import exception
 from nova.i18n import _
+from nova.port_resources import errors
 
 OK = 0
 COULD_NOT_LOOK = 1
@@ -104,7 +105,7 @@ def _hosts(
         return cloud.hosts(name)
     _instance, host = cloud.server(server_id)
     if name is not None and (host is None or host.name != name):
-        raise cloud_module.NotFound(
+        raise errors.NotFound(
             _('Server %(server)s is not on host %(host)r.') %
             {'server': server_id, 'host': name})
     return [host] if host else []
@@ -120,7 +121,7 @@ def _run(
     status = COULD_NOT_LOOK
     try:
         report = look(cloud)
-    except cloud_module.NotFound as error:
+    except errors.NotFound as error:
         cloud.errors.append(str(error))
         status = NOT_FOUND
     except exception.PortServiceUnavailable as outage:

@@ -15,6 +15,7 @@ from nova.network.port_resources import vf_binding
 from nova.network.port_resources import vf_supply
 from nova import objects
 from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
 from nova.scheduler.client.port_resources import candidates as port_candidates
 from nova.scheduler.client.port_resources import providers as link_providers
 
@@ -28,7 +29,7 @@ def dry_run(
     port = cloud.neutron.port(port_id) if (
         uuidutils.is_uuid_like(port_id)) else None
     if port is None:
-        raise cloud_module.NotFound(
+        raise errors.NotFound(
             _('There is no port with the id %r.') % port_id)
     demand = port_demand.PortDemand.from_port(port)
     obstacles = list(_obstacles(instance, port))

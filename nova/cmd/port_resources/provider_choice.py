@@ -13,12 +13,9 @@ from nova.network.port_resources import segments as port_segments
 from nova.network.port_resources import vf_binding
 from nova.pci import pf_pins
 from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import providers as link_providers
-
-
-class Uncertain(Exception):
-    """No provider, or more than one, could be what carries the port."""
 
 
 def book(
@@ -33,7 +30,7 @@ def book(
     """
     demand = next((d for d in state.demands if d.port_id == port_id), None)
     if demand is None:
-        raise port_client.PortChanged(port_id)
+        raise errors.PortChanged(port_id)
     port = next(p for p in state.ports if p['id'] == port_id)
     node_links = link_providers.read(placement, state.node_id)
     device = state.device_of(port_id)
@@ -68,16 +65,18 @@ def choose(
         link for link in node_links if link.could_carry(group) and
         vf_binding.could_have_bound(port, link.name)]
     if not able:
-        raise Uncertain('no provider on its host offers that for its network')
+        raise errors.UncertainProvider(
+            'no provider on its host offers that for its network')
     is_vf = port.get('binding:vnic_type') in model.VNIC_TYPES_SRIOV and (
         port.get('binding:vif_type') != model.VIF_TYPE_OVS)
     if group.is_bandwidth and is_vf and parent:
         able = [link for link in able if _pf_of(link) == parent]
         if not able:
-            raise Uncertain(f'its VF is on {parent}, which has no provider')
+            raise errors.UncertainProvider(
+                f'its VF is on {parent}, which has no provider')
     if len(able) > 1:
         names = ' or '.join(link.name for link in able)
-        raise Uncertain(f'it could be on {names}')
+        raise errors.UncertainProvider(f'it could be on {names}')
     return able[0]
 
 
@@ -98,5 +97,5 @@ def _on_bound_segment(
 def _pf_of(link: link_providers.Link) -> str | None:
     try:
         return pf_pins.from_provider_name(link.name)
-    except pf_pins.UnusableProviderName:
+    except errors.UnusableProviderName:
         return None

@@ -24,10 +24,9 @@ from nova.compute.port_resources import rpcapi as series_rpcapi
 import nova.conf
 from nova import exception
 from nova.i18n import _
-from nova.network.port_resources import client as port_client
 from nova.network.port_resources import neutron_view
 from nova import objects
-from nova.scheduler.client.port_resources import api as placement_api
+from nova.port_resources import errors
 
 CONF = nova.conf.CONF
 
@@ -152,7 +151,7 @@ class Repair:
                 suspect.audit.host.context, self._cloud.placement, state,
             ).run() if repair_allocation.is_needed(state) else []
         except (
-            placement_api.GenerationConflict, port_client.PortChanged,
+            errors.GenerationConflict, errors.PortChanged,
             exception.PortNotFound,
         ):
             return True
@@ -179,9 +178,9 @@ class Repair:
             try:
                 provider_choice.book(
                     self._cloud.placement, self._cloud.neutron, state, port_id)
-            except provider_choice.Uncertain as doubt:
+            except errors.UncertainProvider as doubt:
                 reason = _('the provider is not certain: %s') % doubt
-            except placement_api.NoRoom:
+            except errors.NoRoom:
                 reason = _('its provider has no room for it')
             else:
                 booked = True

@@ -16,6 +16,7 @@ from nova.network.port_resources import client as port_client
 from nova.network.port_resources import early_plan
 from nova.network.port_resources import neutron_view
 from nova import objects
+from nova.port_resources import errors
 
 CONF = nova.conf.CONF
 
@@ -72,7 +73,7 @@ def check_neutron_view(commands: object) -> upgradecheck.Result:
                 with nova_context.target_cell(context, cell) as in_cell:
                     _require_servers_ports(in_cell, client)
     except exception.PortServiceUnavailable as error:
-        if isinstance(error.__cause__, neutron_view.TooWeak):
+        if isinstance(error.__cause__, errors.TooWeak):
             return _result(_(
                 '%s Until then the audit repairs nothing.') % error.__cause__)
         return _result(

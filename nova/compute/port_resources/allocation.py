@@ -9,6 +9,7 @@ from nova import context as nova_context
 from nova import exception
 from nova import objects
 from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import writes as allocation_writes
 
@@ -23,14 +24,6 @@ FIRST_GENERATION = 1
 _ACTIVE = [
     'accepted', 'confirming', 'finished', 'migrating', 'post-migrating',
     'pre-migrating', 'preparing', 'queued', 'reverting', 'running']
-
-
-class NotOnNode(Exception):
-    """The server's allocation is gone, or a move has taken it elsewhere."""
-
-
-class _HeldByMigration(Exception):
-    pass
 
 
 class Booking:
@@ -67,7 +60,7 @@ class Booking:
 
     def _add(self, held: placement_api.Allocation) -> port_demand.Amounts:
         if self._allocation.node_id not in held.providers:
-            raise NotOnNode()
+            raise errors.NotOnNode()
         return held.amounts + self._amounts
 
 
@@ -102,16 +95,16 @@ class ServerAllocation:
         def plan(held: placement_api.Allocation) -> port_demand.Amounts:
             # Asked after the read: a later move changes the generation.
             if migration := self._holding_migration():
-                raise _HeldByMigration(migration.uuid)
+                raise errors.HeldByMigration(migration.uuid)
             return without(unless_moved or share)(held)
 
         try:
             change = allocation_writes.GuardedChange(
                 self.placement, self.server_id)
             write = change.apply(plan)
-        except _HeldByMigration as moved:
+        except errors.HeldByMigration as moved:
             change = allocation_writes.GuardedChange(
-                self.placement, moved.args[0])
+                self.placement, moved.migration_id)
             change.apply(without(share))
         else:
             if write and write.base.generation == FIRST_GENERATION:

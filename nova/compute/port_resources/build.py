@@ -12,15 +12,21 @@ import inspect
 import typing as ty
 import weakref
 
+from typing_extensions import override
+
 from nova.compute import build_results
 from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
 from nova.network import constants
+from nova.network import model
 from nova.network import neutron
+from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import early_binding
 from nova.network.port_resources import early_ports
+from nova.network.port_resources import port_origin
+from nova.network.port_resources import upstream
 from nova import objects
 from nova.port_resources import demand as port_demand
 from nova.port_resources import undo
@@ -108,17 +114,14 @@ def network_api(
     return _AdoptingAPI(shared, instance, _BUILDS[instance])
 
 
-class _AdoptingAPI(neutron.API):
+class _AdoptingAPI(upstream.NetworkAPI):
     """Upstream's allocation, with the early ports as the ones that it made."""
 
     def __init__(
         self, shared: neutron.API, instance: 'objects.Instance', build: _Build,
     ) -> None:
-        # Not super().__init__(): the shared API has parsed the device spec.
-        self.pci_whitelist = shared.pci_whitelist
-        self.extensions = dict(shared.extensions)
+        super().__init__(shared)
         self._instance = instance
-        self._shared = shared
         self._groups = build.groups
         self._client = port_client.PortClient(build.context)
         self._binder = early_binding.BootBinder(
@@ -128,12 +131,16 @@ class _AdoptingAPI(neutron.API):
         self._ports: dict[str, port_demand.Port] = {}
         self._waiting: list[port_demand.Port] = []
 
+    @override
     def allocate_for_instance(
         self, context: nova_context.RequestContext,
         instance: 'objects.Instance',
         requested_networks: 'objects.NetworkRequestList | None',
-        *args: ty.Any, **kwargs: ty.Any,
-    ) -> ty.Any:
+        security_groups: list[str] | None = None,
+        bind_host_id: str | None = None,
+        resource_provider_mapping: dict[str, list[str]] | None = None,
+        network_arqs: dict[str, ty.Any] | None = None,
+    ) -> model.NetworkInfo:
         self._ports = {
             port['id']: port
             for port in self._client.find('ports', 'id', self._early)}
@@ -144,36 +151,39 @@ class _AdoptingAPI(neutron.API):
                 objects.NetworkRequest(network_id=port['network_id'])
                 for port in self._waiting])
         network_info = super().allocate_for_instance(
-            context, instance, requested_networks, *args, **kwargs)
+            context, instance, requested_networks, security_groups,
+            bind_host_id, resource_provider_mapping, network_arqs)
         if self._waiting:
             self._abort(
                 _('Network %s is no longer available.') %
                 self._waiting[0]['network_id'])
         return network_info
 
-    def _refresh_neutron_extensions_cache(self, client: object) -> None:
-        self._shared._refresh_neutron_extensions_cache(client)
-        self.extensions = dict(self._shared.extensions)
-
+    @override
     def _create_port_minimal(
-        self, context: nova_context.RequestContext, client: object,
-        instance: 'objects.Instance', network_id: str, *args: ty.Any,
+        self, context: nova_context.RequestContext,
+        port_client: neutron.ClientWrapper, instance: 'objects.Instance',
+        network_id: str, fixed_ip: object = None,
+        security_group_ids: list[str] | None = None,
     ) -> port_demand.Port:
         for port in self._waiting:
             if port['network_id'] == network_id:
                 self._waiting.remove(port)
                 return port
         return super()._create_port_minimal(
-            context, client, instance, network_id, *args)
+            context, port_client, instance, network_id, fixed_ip,
+            security_group_ids)
 
+    @override
     def _update_port(
-        self, client: object, instance: 'objects.Instance', port_id: str,
-        body: dict[str, ty.Any],
+        self, port_client: neutron.ClientWrapper, instance: 'objects.Instance',
+        port_id: str, port_req_body: dict[str, ty.Any],
     ) -> port_demand.Port:
         if port_id not in self._early:
-            return super()._update_port(client, instance, port_id, body)
-        port, changes = self._ports[port_id], dict(body['port'])
-        if early_ports.is_marked(port):
+            return super()._update_port(
+                port_client, instance, port_id, port_req_body)
+        port, changes = self._ports[port_id], dict(port_req_body['port'])
+        if port_origin.is_marked(port):
             changes['description'] = ''
         bound = self._binder.bind(
             port, changes, self._as_booked(port), may_readdress=True)
@@ -181,15 +191,16 @@ class _AdoptingAPI(neutron.API):
         self._as_booked(bound)
         return bound
 
+    @override
     def _delete_ports(
-        self, client: object, instance: 'objects.Instance',
+        self, neutron: neutron.ClientWrapper, instance: 'objects.Instance',
         ports: abc.Collection[str], raise_if_fail: bool = False,
     ) -> None:
         for port_id in ports:
             if port_id in self._early:
                 undo.attempt(self._release, port_id)
         super()._delete_ports(
-            client, instance,
+            neutron, instance,
             [port_id for port_id in ports if port_id not in self._early],
             raise_if_fail)
 
@@ -198,8 +209,8 @@ class _AdoptingAPI(neutron.API):
         if port.get('device_id') == self._instance.uuid and (
             port.get('device_owner') or port.get(constants.BINDING_HOST_ID)
         ):
-            early_ports.unbind(
-                self._client, port, description=early_ports.UNADOPTED)
+            port_binding.unbind_from_host(
+                self._client, port, description=port_origin.UNADOPTED)
 
     def _still_ours(self, port_id: str) -> port_demand.Port:
         port = self._ports.get(port_id)

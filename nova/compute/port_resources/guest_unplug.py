@@ -15,6 +15,7 @@ from nova.network import model
 from nova.network.port_resources import cache_refresh
 from nova.network.port_resources import journal
 from nova import objects
+from nova.port_resources import errors
 
 LOG = logging.getLogger(__name__)
 
@@ -33,10 +34,6 @@ _REPLACING_GUEST = frozenset({
     *task_states.rebuild_states})
 
 
-class GuestKeepsPort(Exception):
-    """Nothing shows that the guest has lost the interface for good."""
-
-
 def await_steady_guest(server: local_server.LocalServer, port_id: str) -> None:
     """Wait until an unplug would last.
 
@@ -48,12 +45,12 @@ def await_steady_guest(server: local_server.LocalServer, port_id: str) -> None:
         with server.port_locked(port_id), server.unlocked():
             time.sleep(_POLL_SECONDS)
     if instance.task_state in _REPLACING_GUEST or not server.is_here:
-        raise GuestKeepsPort('the server is busy')
+        raise errors.GuestKeepsPort('the server is busy')
     # Unrescue and resume bring back a guest that was saved with the port.
     if instance.vm_state == vm_states.RESCUED or (
         instance.vm_state == vm_states.SUSPENDED and _devices(server, port_id)
     ):
-        raise GuestKeepsPort(f'the server is {instance.vm_state}')
+        raise errors.GuestKeepsPort(f'the server is {instance.vm_state}')
 
 
 def unplug(
@@ -114,7 +111,7 @@ def _unplug_device(
         return
     forms = guest_vifs.for_device(port_id, mac, device)
     if not forms and server.instance.vm_state != vm_states.STOPPED:
-        raise GuestKeepsPort(
+        raise errors.GuestKeepsPort(
             f'{device.address} has no VIF, and is freed once the server is '
             f'stopped')
     for form in forms:
@@ -149,6 +146,9 @@ def _detach(
             # Some drivers report an absent interface in this way.
             if not may_be_absent:
                 raise
+        else:
+            LOG.info(
+                'Unplugged %s.', guest_vifs.describe(vif), instance=instance)
     # The server is reloaded after a slow unplug. A move, a rebuild or a rescue
     # may have given the port to a new guest meanwhile. A reboot or a start has
     # not, because it sees the record of the operation.
@@ -156,4 +156,4 @@ def _detach(
         instance.task_state != task and
         instance.task_state in (*MOVING, task_states.RESCUING)
     ):
-        raise GuestKeepsPort('the guest was replaced during the unplug')
+        raise errors.GuestKeepsPort('the guest was replaced during the unplug')

@@ -19,6 +19,7 @@ from nova.network.port_resources import cache_refresh
 from nova.network.port_resources import journal
 from nova import objects
 from nova.objects import fields
+from nova.port_resources import demand as port_demand
 
 LOG = logging.getLogger(__name__)
 
@@ -35,6 +36,17 @@ _FORMS = {
 
 def device_address(vif: model.VIF) -> str | None:
     return (vif.get('profile') or {}).get('pci_slot')
+
+
+def describe(vif: model.VIF) -> str:
+    """The port with its device and its providers, for an operator's log."""
+    address = device_address(vif)
+    details = [f'device {address}'] if address else []
+    details += [
+        f'provider {provider}'
+        for provider in sorted(port_demand.providers_in(vif.get('profile')))]
+    port = f'port {vif["id"]}'
+    return f'{port} ({", ".join(details)})' if details else port
 
 
 def for_device(

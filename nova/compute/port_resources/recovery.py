@@ -16,6 +16,7 @@ from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import journal
 from nova.network.port_resources import neutron_view
 from nova import objects
+from nova.port_resources import errors
 from nova.port_resources import undo
 
 LOG = logging.getLogger(__name__)
@@ -69,7 +70,7 @@ def unplug(
     try:
         guest_unplug.await_steady_guest(server, pending.subject)
         release.unplug(may_be_absent=pending.kind is journal.Kind.ATTACH)
-    except (local_server.PortBusy, exception.InstanceNotFound):
+    except (errors.PortBusy, exception.InstanceNotFound):
         raise
     except Exception as error:
         LOG.warning(
@@ -142,7 +143,7 @@ def unfinished(
     """
     rows = journal.rows_of(server.context, server.instance.uuid)
     found = []
-    for pending in journal.among(rows):
+    for pending in journal.records_in(rows):
         if pending.is_overtaken(rows):
             pending.end()
         elif port_id in (None, pending.subject):

@@ -17,6 +17,7 @@ from nova.network import neutron
 from nova.network.port_resources import client as port_client
 from nova import objects
 from nova.pci import port_claims
+from nova.port_resources import errors
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client import report
 from nova.virt import driver as virt_driver
@@ -28,10 +29,6 @@ EXPECTED_ATTRS = [
 # How long an unplug keeps the server's lock. A guest that is paused or hung
 # takes minutes, and a reboot, a stop or a deletion must not wait for that.
 GUEST_SECONDS = 2
-
-
-class PortBusy(Exception):
-    """Another thread of this service is working on the port."""
 
 
 class Host(ty.Protocol):
@@ -93,7 +90,7 @@ class LocalServer:
 
         It is not waited for, because its holder may need the server's lock.
 
-        :raises: PortBusy.
+        :raises: errors.PortBusy.
         """
         port_id = port_id.lower()
         if port_id in self.locked_ports:
@@ -101,7 +98,7 @@ class LocalServer:
             return
         lock = _port_lock(port_id)
         if not lock.acquire(blocking=False):
-            raise PortBusy(port_id)
+            raise errors.PortBusy(port_id)
         self.locked_ports.add(port_id)
         try:
             yield

@@ -116,14 +116,21 @@ class BookedPFs:
             self.context, self.report_client, self.instance.uuid, groups,
             self._isolates_groups(),
             {each.group.requester_id: each.port for each in movable})
-        errors: _Errors = (*refusals, exception.ComputeResourcesUnavailable)
+        refusals = (*refusals, exception.ComputeResourcesUnavailable)
         while True:
             try:
                 self._pin(bookings, supply)
-                return claim()
-            except errors:
+                result = claim()
+            except refusals:
                 if not groups or not rebooking.book_next():
                     raise
+            else:
+                for port_id, each in ports.items():
+                    LOG.info(
+                        'Claimed a device for port %s behind provider %s.',
+                        port_id, names.get(each.group.provider_uuids[0]),
+                        instance=self.instance)
+                return result
             LOG.info(
                 'The claim failed on the booked links. Trying others.',
                 instance=self.instance)

@@ -4,9 +4,9 @@
 from collections import abc
 import copy
 import http
-import typing as ty
 
 from neutronclient.common import exceptions as neutron_exceptions
+from typing_extensions import override
 
 from nova import context as nova_context
 from nova import exception
@@ -20,6 +20,7 @@ from nova.network.port_resources import info_cache
 from nova.network.port_resources import port_origin
 from nova import objects
 from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
 
 BIND_ATTEMPTS = 4
 
@@ -112,7 +113,7 @@ class PortBinder(info_cache.OperationAPI):
                 resource_provider_mapping={
                     group: [provider] for group, provider in mapping.items()})
         if not vifs:
-            raise port_client.PortChanged(self.port['id'])
+            raise errors.PortChanged(self.port['id'])
         return vifs[0]
 
     def mark_wired(self) -> None:
@@ -179,57 +180,86 @@ class PortBinder(info_cache.OperationAPI):
                 ) from error
         return created_id
 
+    @override
     def _create_ports_for_instance(
-        self, *args: object, **kwargs: object,
+        self, context: nova_context.RequestContext,
+        instance: 'objects.Instance',
+        ordered_networks: list['objects.NetworkRequest'],
+        nets: dict[str, port_demand.Network], neutron: neutron.ClientWrapper,
+        security_group_ids: list[str],
     ) -> list[tuple['objects.NetworkRequest', str | None]]:
         """Give the bind the port that :meth:`create_port` has made, if any."""
         created_id = None if self._is_users_port else self.port['id']
         return [(self._request, created_id)]
 
-    def _show_port(self, *args: object, **kwargs: object) -> port_demand.Port:
+    @override
+    def _show_port(
+        self, context: nova_context.RequestContext, port_id: str,
+        neutron_client: neutron.ClientWrapper | None = None,
+        fields: list[str] | None = None,
+    ) -> port_demand.Port:
         port = copy.deepcopy(self.port)
         if not self._is_users_port:
             # It has had our device id from birth, and is not "in use".
             port['device_id'] = ''
         return port
 
+    @override
     def _get_available_networks(
-        self, *args: ty.Any, **kwargs: ty.Any,
+        self, context: nova_context.RequestContext, project_id: str,
+        net_ids: list[str] | None = None,
+        neutron: neutron.ClientWrapper | None = None,
+        auto_allocate: bool = False,
     ) -> list[port_demand.Network]:
-        return list(self._visible.values()) or (
-            super()._get_available_networks(*args, **kwargs))
+        return list(self._visible.values()) or super()._get_available_networks(
+            context, project_id, net_ids, neutron, auto_allocate)
 
-    def _has_resource_request(self, *args: object) -> bool:
+    @override
+    def _has_resource_request(
+        self, context: nova_context.RequestContext, port: port_demand.Port,
+        neutron: neutron.ClientWrapper,
+    ) -> bool:
         return bool(self._mapping)
 
+    @override
     def _get_binding_profile_allocation(
-        self, *args: object,
+        self, context: nova_context.RequestContext, port: port_demand.Port,
+        neutron: neutron.ClientWrapper,
+        resource_provider_mapping: dict[str, list[str]],
     ) -> dict[str, str] | str:
         return self.demand.mapped_to(self._mapping).profile_allocation
 
-    def _unbind_ports(self, *args: object, **kwargs: object) -> None:
+    @override
+    def _unbind_ports(
+        self, context: nova_context.RequestContext, ports: abc.Iterable[str],
+        neutron: neutron.ClientWrapper,
+        port_client: neutron.ClientWrapper | None = None, detach: bool = True,
+    ) -> None:
         """Leave it to :meth:`undo_bind`, which hides no error."""
 
-    def _delete_ports(self, *args: object, **kwargs: object) -> None:
+    @override
+    def _delete_ports(
+        self, neutron: neutron.ClientWrapper, instance: 'objects.Instance',
+        ports: abc.Iterable[str], raise_if_fail: bool = False,
+    ) -> None:
         """Leave it to :meth:`undo_bind`, which hides no error."""
 
+    @override
     def _update_port(
-        self, _client: object, _instance: object, port_id: str,
-        body: abc.Mapping[str, dict[str, object]],
+        self, port_client: neutron.ClientWrapper, instance: 'objects.Instance',
+        port_id: str, port_req_body: abc.Mapping[str, dict[str, object]],
     ) -> port_demand.Port:
-        changes = dict(body['port'])
+        changes = dict(port_req_body['port'])
         if port_origin.is_marked(self.port):
             changes['description'] = ''
         try:
             self.latest = self._send_bind(changes)
+        except errors.BindRefused as refusal:
+            self.latest = refusal.port
+            raise self._for_tenant(refusal.cause) from refusal
         except exception.PortServiceUnavailable as outage:
             self._bind_unanswered = not _is_neutrons_answer(outage.__cause__)
-            if refusal := self._refusal(outage.__cause__):
-                raise refusal from outage
             raise
-        if self.latest['binding:vif_type'] == model.VIF_TYPE_BINDING_FAILED:
-            raise exception.PortBindingFailed(self._not_on_host(_(
-                'network not on this host, or Neutron failed to bind it')))
         self._check_demand(self.latest)
         if self._is_users_port:
             self._destroy_former_row()
@@ -250,61 +280,54 @@ class PortBinder(info_cache.OperationAPI):
         port = self.port
         for _attempt in range(BIND_ATTEMPTS):
             try:
-                return self.client.update(port, changes)
-            except port_client.PortChanged:
+                return port_binding.bind(
+                    self.client, port, changes, guarded=True)
+            except errors.PortChanged:
                 port = self.client.port(self.port['id']) or {}
             if all(
                 port.get(key) == changes[key] for key in (
                     'device_id', 'device_owner', constants.BINDING_HOST_ID)
             ):
                 # The client sent it again after a lost reply.
-                return port
+                return port_binding.require_bound(port)
             if any(port.get(k) != self.port.get(k) for k in _BIND_INPUTS):
                 break
             self._check_demand(port)
-        raise port_client.PortChanged(self.port['id'])
+        raise errors.PortChanged(self.port['id'])
 
     def _check_demand(self, port: port_demand.Port) -> None:
         # A network's policy changes without a new revision of its ports.
         now = port_demand.PortDemand.from_port({**self.port, **port})
         if not now.asks_the_same_as(self.demand):
-            raise port_client.PortChanged(port['id'])
+            raise errors.PortChanged(port['id'])
 
-    def _refusal(
-        self, error: BaseException | None,
-    ) -> exception.NovaException | None:
-        if not isinstance(
-            error,
-            (neutron_exceptions.BadRequest, neutron_exceptions.Conflict),
-        ):
-            return None
-        if isinstance(error, neutron_exceptions.MacAddressInUseClient):
+    def _for_tenant(self, cause: errors.BindCause) -> exception.NovaException:
+        """Neutron's own words may name hosts, so they are only logged."""
+        if cause is errors.BindCause.MAC_IN_USE:
             return exception.PortInUse(port_id=self.port['id'])
-        if isinstance(
-            error, neutron_exceptions.IpAddressGenerationFailureClient,
-        ):
+        if cause is errors.BindCause.NO_ADDRESS:
             return exception.NoMoreFixedIps(net=self.port['network_id'])
-        # The client has no class for most of the errors of routed networks.
-        if isinstance(
-            error, neutron_exceptions.HostNotCompatibleWithFixedIpsClient,
-        ) or any(
-            words in str(error) for words in ('segment', 'service subnet')
-        ):
-            return exception.FixedIpInvalidOnHost(self._not_on_host(_(
+        if cause is errors.BindCause.OTHER_SEGMENT:
+            return exception.FixedIpInvalidOnHost(self._cannot_bind(_(
                 'network not on this host (its address or subnet belongs to '
                 'another segment)')))
-        # Neutron's own words may name hosts, so they are only logged.
-        return exception.PortBindingFailed(self._not_on_host(_(
+        if cause is errors.BindCause.NO_DRIVER:
+            return exception.PortBindingFailed(self._cannot_bind(_(
+                'network not on this host, or Neutron failed to bind it')))
+        return exception.PortBindingFailed(self._cannot_bind(_(
             'Neutron refused the binding, and the compute log has its '
             'reason')))
 
-    def _not_on_host(self, cause: str) -> str:
+    def _cannot_bind(self, cause: str) -> str:
         return _('Cannot bind %(port)s: %(cause)s.') % {
             'port': self.demand.label(), 'cause': cause}
 
+    @override
     def get_instance_nw_info(
-        self, *args: object, **kwargs: object,
+        self, context: nova_context.RequestContext | None = None,
+        instance: 'objects.Instance | None' = None, **kwargs: object,
     ) -> model.NetworkInfo:
+        """Rebuild the cache of this attach's server, whatever is passed."""
         port_id = self.port['id']
         with self.cache.locked():
             ports = self.client.ports_of(self._instance.uuid)
@@ -316,7 +339,7 @@ class PortBinder(info_cache.OperationAPI):
             self.departed = self.cache.rebuild(
                 ports, preserve={port_id: self._is_users_port})
         if port_id in self.departed:
-            raise port_client.PortChanged(port_id)
+            raise errors.PortChanged(port_id)
         return self._instance.get_network_info()
 
 

@@ -1,19 +1,22 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Take a port from a server without ever taking it from another."""
+"""The writes that bind a port to a host, and that unbind it again."""
 
 from collections import abc
 import contextlib
 
+from neutronclient.common import exceptions as neutron_exceptions
 from oslo_log import log as logging
 
 from nova import exception
 from nova.network import constants
+from nova.network import model
 from nova.network import neutron
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import info_cache
 from nova.network.port_resources import port_origin
 from nova.network.port_resources import vf_profile
 from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
 
 LOG = logging.getLogger(__name__)
 
@@ -27,50 +30,89 @@ _PLACE_KEYS = frozenset({
 })
 
 
-def unbind(
-    api: info_cache.OperationAPI, port: port_demand.Port,
-    restore: port_demand.Port | None = None,
+def bind(
+    client: port_client.PortClient, port: port_demand.Port,
+    changes: abc.Mapping[str, object], guarded: bool,
 ) -> port_demand.Port:
-    """Clear a port's device and binding.
+    """Apply changes that name a host, and return the bound port.
+
+    :param guarded: whether the port must still have the revision that was
+        read.
+    :raises: BindRefused, PortChanged, PortNotFound or PortServiceUnavailable.
+    """
+    bound = require_bound(_update(client, port, changes, guarded))
+    LOG.info(
+        'Bound port %s to %s.', port['id'],
+        bound.get(constants.BINDING_HOST_ID))
+    return bound
+
+
+def require_bound(port: port_demand.Port) -> port_demand.Port:
+    """Neutron answers 200 even if no mechanism driver could bind the port."""
+    if port.get('binding:vif_type') == model.VIF_TYPE_BINDING_FAILED:
+        raise errors.BindRefused(port, errors.BindCause.NO_DRIVER)
+    return port
+
+
+def unbind_from_host(
+    client: port_client.PortClient, port: port_demand.Port,
+    restore: port_demand.Port | None = None, **changes: object,
+) -> port_demand.Port:
+    """Clear a port's binding. It keeps whatever ``changes`` does not name.
+
+    A failed request is repeated for as long as the port has the same holder.
 
     :param restore: the port before a bind that is being undone. Only then is
         the write guarded by the revision: on a detach the port is certainly
         the server's, and the unplug is just changing its status.
     :returns: the port as it last was while bound, with its latest request.
+    :raises: BindRefused, PortChanged or PortServiceUnavailable.
     """
-    client = api.client
-    has_dns = api.has_dns_extension()
-    # A name in a network's domain is withdrawn on its owner's behalf.
-    publishes_name = has_dns and bool(
-        api.networks.get(port['network_id'], {}).get('dns_domain'))
-    dns_name = {'dns_name': (restore or {}).get('dns_name') or ''}
-
     for attempts_left in reversed(range(UNBIND_ATTEMPTS)):
         profile = neutron.get_binding_profile(restore or port)
-        changes = {
-            'device_id': '',
-            'device_owner': '',
-            constants.BINDING_HOST_ID: None,
-            constants.BINDING_PROFILE: {
-                key: value for key, value in profile.items()
-                if key not in _PLACE_KEYS},
-            **(dns_name if has_dns and not publishes_name else {}),
-        }
         try:
-            reply = client.update(port, changes, guarded=restore is not None)
-            request = {**port, **reply}.get(constants.RESOURCE_REQUEST)
-            port = {**port, constants.RESOURCE_REQUEST: request}
-            break
+            reply = _update(client, port, {
+                'device_owner': '',
+                constants.BINDING_HOST_ID: None,
+                constants.BINDING_PROFILE: {
+                    key: value for key, value in profile.items()
+                    if key not in _PLACE_KEYS},
+                **changes,
+            }, guarded=restore is not None)
         except exception.PortNotFound:
-            return port
-        except (port_client.PortChanged, exception.PortServiceUnavailable):
+            break
+        except (errors.PortChanged, exception.PortServiceUnavailable):
             current = client.port(port['id'])
             if current is None or _holder(current) != _holder(port):
                 break
             if not attempts_left:
                 raise
             port = current
+        else:
+            LOG.info('Unbound port %s.', port['id'])
+            request = reply.get(constants.RESOURCE_REQUEST)
+            return {**port, constants.RESOURCE_REQUEST: request}
+    return port
 
+
+def unbind(
+    api: info_cache.OperationAPI, port: port_demand.Port,
+    restore: port_demand.Port | None = None,
+) -> port_demand.Port:
+    """Like :func:`unbind_from_host`, and take it from its server as well."""
+    client = api.client
+    has_dns = api.has_dns_extension()
+    # A name in a network's domain is withdrawn on its owner's behalf.
+    publishes_name = has_dns and bool(
+        api.networks.get(port['network_id'], {}).get('dns_domain'))
+    dns_name = {'dns_name': (restore or {}).get('dns_name') or ''}
+    try:
+        port = unbind_from_host(
+            client, port, restore, device_id='',
+            **(dns_name if has_dns and not publishes_name else {}))
+    except errors.BindRefused as refusal:
+        # Nothing about an unbind is the user's to correct.
+        raise exception.PortServiceUnavailable(service='Neutron') from refusal
     if publishes_name:
         try:
             client.user.update_port(port['id'], {'port': dns_name})
@@ -90,7 +132,7 @@ def forestall_bind(
     :returns: the port as it is afterwards; empty if it is gone.
     """
     with contextlib.suppress(
-        port_client.PortChanged, exception.PortNotFound,
+        errors.PortChanged, exception.PortNotFound,
         exception.PortServiceUnavailable,
     ):
         return client.update(port, {'device_id': server_id})
@@ -110,6 +152,35 @@ def delete_never_bound(
     for port_id in strays:
         client.delete(port_id)
     return strays
+
+
+def _update(
+    client: port_client.PortClient, port: port_demand.Port,
+    changes: abc.Mapping[str, object], guarded: bool,
+) -> port_demand.Port:
+    try:
+        return {**port, **client.update(port, changes, guarded)}
+    except exception.PortServiceUnavailable as outage:
+        if cause := _refusal(outage.__cause__):
+            raise errors.BindRefused(port, cause) from outage
+        raise
+
+
+def _refusal(error: BaseException | None) -> errors.BindCause | None:
+    if not isinstance(
+        error, (neutron_exceptions.BadRequest, neutron_exceptions.Conflict),
+    ):
+        return None
+    if isinstance(error, neutron_exceptions.MacAddressInUseClient):
+        return errors.BindCause.MAC_IN_USE
+    if isinstance(error, neutron_exceptions.IpAddressGenerationFailureClient):
+        return errors.BindCause.NO_ADDRESS
+    # The client has no class for most of the errors of routed networks.
+    if isinstance(
+        error, neutron_exceptions.HostNotCompatibleWithFixedIpsClient,
+    ) or any(words in str(error) for words in ('segment', 'service subnet')):
+        return errors.BindCause.OTHER_SEGMENT
+    return errors.BindCause.OTHER
 
 
 def _holder(port: port_demand.Port) -> str:

@@ -17,6 +17,7 @@ from nova import context as nova_context
 from nova import exception
 from nova.network import neutron
 from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
 
 CONF = nova.conf.CONF
 LOG = logging.getLogger(__name__)
@@ -39,10 +40,6 @@ FAULTS = (
     ksa_exceptions.ClientException,
     exception.NeutronAdminCredentialConfigurationInvalid,
 )
-
-
-class PortChanged(Exception):
-    """The port is no longer as it was read."""
 
 
 def unavailable(error: BaseException) -> exception.PortServiceUnavailable:
@@ -149,7 +146,7 @@ class PortClient:
                 raise exception.PortNotFound(port_id=port['id']) from None
             except neutron_exceptions.NeutronClientException as error:
                 if error.status_code == http.HTTPStatus.PRECONDITION_FAILED:
-                    raise PortChanged(port['id']) from error
+                    raise errors.PortChanged(port['id']) from error
                 raise
 
     def delete(self, port_id: str) -> None:
@@ -157,6 +154,7 @@ class PortClient:
             neutron_exceptions.PortNotFoundClient,
         ):
             self.admin.delete_port(port_id)
+            LOG.info('Deleted port %s.', port_id)
 
 
 def _reading() -> ty.ContextManager[None]:

@@ -5,25 +5,23 @@ from collections import abc
 import itertools
 import typing as ty
 
-from neutronclient.common import exceptions as neutron_exceptions
 from oslo_log import log as logging
 
 from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
 from nova.network import constants
-from nova.network import model
+from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import client as port_client
-from nova.network.port_resources import early_ports
 from nova.network.port_resources import segments as port_segments
 from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
 
 if ty.TYPE_CHECKING:
     from nova.scheduler.client import report
 
 LOG = logging.getLogger(__name__)
 
-_FAULTS = (*port_client.FAULTS, exception.PortServiceUnavailable)
 
 
 class BootBinder:
@@ -52,11 +50,9 @@ class BootBinder:
             if may_readdress and port.get('ip_allocation') == 'deferred':
                 return self._bind_routed(port, body, demand)
             return self._update(port, body)
-        except neutron_exceptions.PortNotFoundClient:
-            raise exception.PortNotFound(port_id=port['id']) from None
-        except neutron_exceptions.IpAddressGenerationFailureClient:
-            raise _no_address(port) from None
-        except _FAULTS as error:
+        except (errors.BindRefused, exception.PortServiceUnavailable) as error:
+            if getattr(error, 'cause', None) is errors.BindCause.NO_ADDRESS:
+                raise _no_address(port) from None
             LOG.warning('Binding port %s failed: %s', port['id'], error)
             raise exception.PortBindingFailed(port_id=port['id']) from None
 
@@ -66,8 +62,10 @@ class BootBinder:
     ) -> port_demand.Port:
         try:
             bound = self._update(port, body)
-        except neutron_exceptions.HostNotCompatibleWithFixedIpsClient:
-            early_ports.unbind(self._client, port, fixed_ips=[])
+        except errors.BindRefused as refusal:
+            if refusal.cause is not errors.BindCause.OTHER_SEGMENT:
+                raise
+            port_binding.unbind_from_host(self._client, port, fixed_ips=[])
             bound = self._update(port, body)
 
         # On a host that reaches two segments, Neutron takes an address from
@@ -105,21 +103,19 @@ class BootBinder:
                 {'subnet_id': subnet['id']})
         for addresses in itertools.product(*by_version.values()):
             try:
-                early_ports.unbind(
+                port_binding.unbind_from_host(
                     self._client, port, fixed_ips=list(addresses))
-            except neutron_exceptions.IpAddressGenerationFailureClient:
-                continue
-            return
+            except errors.BindRefused as refusal:
+                if refusal.cause is not errors.BindCause.NO_ADDRESS:
+                    raise
+            else:
+                return
         raise _no_address(port)
 
     def _update(
         self, port: port_demand.Port, body: dict[str, object],
     ) -> port_demand.Port:
-        reply = self._client.admin.update_port(port['id'], {'port': body})
-        bound = {**port, **reply['port']}
-        if bound.get('binding:vif_type') == model.VIF_TYPE_BINDING_FAILED:
-            raise exception.PortBindingFailed(port_id=port['id'])
-        return bound
+        return port_binding.bind(self._client, port, body, guarded=False)
 
 
 def _booking(
@@ -127,10 +123,8 @@ def _booking(
 ) -> dict[str, object]:
     if not demand.groups:
         return {}
-    mapping = demand.mapping
     profile = dict(port.get(constants.BINDING_PROFILE) or {})
-    profile[constants.ALLOCATION] = (
-        mapping if demand.has_request_groups else mapping[port['id']])
+    profile[constants.ALLOCATION] = demand.profile_allocation
     return {constants.BINDING_PROFILE: profile}
 
 

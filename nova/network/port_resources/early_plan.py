@@ -8,6 +8,7 @@ import functools
 from keystoneauth1 import exceptions as ksa_exceptions
 from neutronclient.common import exceptions as neutron_exceptions
 from oslo_log import log as logging
+from typing_extensions import override
 
 import nova.conf
 from nova import context as nova_context
@@ -17,6 +18,7 @@ from nova.network import neutron
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import guaranteed_networks
 from nova.network.port_resources import port_origin
+from nova.network.port_resources import upstream
 from nova import objects
 from nova.port_resources import demand as port_demand
 
@@ -167,7 +169,7 @@ class BootNetworks:
 
     @functools.cached_property
     def _api(self) -> neutron.API:
-        return _PortMaker()
+        return _PortMaker(neutron.API())
 
     @functools.cached_property
     def _client(self) -> port_client.PortClient:
@@ -199,15 +201,11 @@ class BootNetworks:
                     self._context, network)
             except BAD_CREDENTIALS as error:
                 self._note_bad_credentials(error)
-        if not network.get('qos_policy_id'):
-            return False
         try:
-            reply = self._client.user.show_qos_policy(network['qos_policy_id'])
+            return guaranteed_networks.has_minimum_rule(
+                self._client.user, network)
         except (neutron_exceptions.NotFound, exception.Forbidden):
             return None
-        return any(
-            rule.get(guaranteed_networks.MINIMUM_RULES.get(rule['type']))
-            for rule in reply['policy']['rules'])
 
     def _makes_plain_ports(self, network_ids: abc.Iterable[str]) -> bool:
         if CONF.port_resources.create_ports_early != 'always':
@@ -242,8 +240,12 @@ class BootNetworks:
             'are refused: %s', error)
 
 
-class _PortMaker(neutron.API):
-    def _has_resource_request(self, *args: object) -> bool:
+class _PortMaker(upstream.NetworkAPI):
+    @override
+    def _has_resource_request(
+        self, context: nova_context.RequestContext, port: port_demand.Port,
+        neutron: neutron.ClientWrapper,
+    ) -> bool:
         # Upstream deletes a new port that has one, as it could not book it.
         return False
 

@@ -13,19 +13,20 @@ from collections import abc
 import dataclasses
 
 from oslo_log import log as logging
+import retrying
 
 from nova import context as nova_context
 from nova import exception
 from nova.network import constants
+from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import port_origin
 from nova import objects
-from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
 from nova.port_resources import undo
 
 LOG = logging.getLogger(__name__)
 
-UNADOPTED = port_origin.UNADOPTED
 
 DELETE_ATTEMPTS = 2
 
@@ -68,19 +69,6 @@ def forget(instance: 'objects.Instance') -> None:
     _write(instance, _BORROWED, ())
 
 
-def unbind(
-    client: port_client.PortClient, port: port_demand.Port, **changes: object,
-) -> None:
-    """Take a port off its host. It keeps its server, MAC and addresses."""
-    profile = dict(port.get(constants.BINDING_PROFILE) or {})
-    profile.pop(constants.ALLOCATION, None)
-    client.admin.update_port(port['id'], {'port': {
-        'device_owner': '',
-        constants.BINDING_HOST_ID: None,
-        constants.BINDING_PROFILE: profile,
-        **changes}})
-
-
 def discard(
     context: nova_context.RequestContext, instance: 'objects.Instance',
 ) -> bool:
@@ -108,29 +96,29 @@ def delete_unadopted(
         older conductor or compute service leaves them without the marker.
     """
     client = port_client.PortClient(context)
-    for _attempt in range(DELETE_ATTEMPTS):
-        try:
-            for port in client.ports_of(server_id):
-                if is_marked(port) or (
-                    port['id'] in recorded_ids and not port.get('device_owner')
-                ):
-                    client.delete(port['id'])
-        except exception.PortServiceUnavailable:
-            continue
-        return
-    LOG.warning(
-        'Neutron may still have ports that were made for this server.',
-        instance_uuid=server_id)
 
+    @retrying.retry(
+        stop_max_attempt_number=DELETE_ATTEMPTS,
+        retry_on_exception=errors.is_any(exception.PortServiceUnavailable))
+    def delete() -> None:
+        for port in client.ports_of(server_id):
+            if port_origin.is_marked(port) or (
+                port['id'] in recorded_ids and not port.get('device_owner')
+            ):
+                client.delete(port['id'])
 
-def is_marked(port: port_demand.Port) -> bool:
-    return port_origin.is_marked(port)
+    try:
+        delete()
+    except exception.PortServiceUnavailable:
+        LOG.warning(
+            'Neutron may still have ports that were made for this server.',
+            instance_uuid=server_id)
 
 
 def _give_back(client: port_client.PortClient, port_id: str) -> None:
     port = client.port(port_id) or {}
     if port.get(constants.BINDING_HOST_ID) and not port.get('device_id'):
-        unbind(client, port)
+        port_binding.unbind_from_host(client, port)
 
 
 def _read(instance: 'objects.Instance', prefix: str) -> list[str]:

@@ -15,15 +15,25 @@ MINIMUM_RULES = {
 def is_guaranteed(
     context: nova_context.RequestContext, network: port_demand.Network,
 ) -> bool:
-    """Whether the network's QoS policy has a minimum rule.
+    """Like :func:`has_minimum_rule`, asked as an admin.
+
+    The policy of a shared network need not be visible to its users.
+    """
+    # Making the client can fail, so that waits until it is needed.
+    return bool(network.get('qos_policy_id')) and has_minimum_rule(
+        neutron.get_client(context, admin=True), network)
+
+
+def has_minimum_rule(
+    client: neutron.ClientWrapper, network: port_demand.Network,
+) -> bool:
+    """Whether the network's QoS policy has a minimum rule above zero.
 
     This costs one request, and none for a network without a policy.
     """
     policy_id = network.get('qos_policy_id')
     if not policy_id:
         return False
-    # The policy of a shared network need not be visible to its users.
-    client = neutron.get_client(context, admin=True)
     rules = client.show_qos_policy(policy_id)['policy']['rules']
     return any(
         rule.get(MINIMUM_RULES[rule['type']])

@@ -7,6 +7,7 @@ import dataclasses
 import typing as ty
 
 from oslo_concurrency import lockutils
+from typing_extensions import override
 
 from nova.compute import utils as compute_utils
 from nova import context as nova_context
@@ -16,6 +17,7 @@ from nova.network.port_resources import cache_refresh
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import journal
 from nova.network.port_resources import port_origin
+from nova.network.port_resources import upstream
 from nova import objects
 from nova.port_resources import demand as port_demand
 
@@ -51,36 +53,34 @@ class Snapshot:
             (port_id, fixed_ip_address)]}
 
 
-class OperationAPI(neutron.API):
-    """Upstream's network API for one operation, reading each network once."""
+class OperationAPI(upstream.NetworkAPI):
+    """A network API that reads each network once, as an admin."""
 
     def __init__(
         self, shared: neutron.API, client: port_client.PortClient,
     ) -> None:
-        # Not super().__init__(): the shared API has parsed the device spec.
-        self.pci_whitelist = shared.pci_whitelist
-        self.extensions = dict(shared.extensions)
+        super().__init__(shared)
         self.client = client
         self.networks: dict[str, port_demand.Network] = {}
-        self._shared = shared
 
     def read_networks(self, network_ids: abc.Iterable[str]) -> None:
         unread = [id_ for id_ in network_ids if id_ not in self.networks]
         for network in self.client.find('networks', 'id', unread):
             self.networks[network['id']] = network
 
+    @override
     def _has_extension(
-        self, extension: str, context: object = None, client: object = None,
+        self, extension: str,
+        context: nova_context.RequestContext | None = None,
+        client: neutron.ClientWrapper | None = None,
     ) -> bool:
         with port_client.reporting_outage():
-            found = self._shared._has_extension(
-                extension, client=self.client.admin)
-        # A copy, because the shared API empties its own when it refreshes.
-        self.extensions = dict(self._shared.extensions)
-        return found
+            return super()._has_extension(extension, client=self.client.admin)
 
+    @override
     def _get_physnet_tunneled_info(
-        self, context: object, neutron: object, net_id: str,
+        self, context: nova_context.RequestContext, neutron: object,
+        net_id: str,
     ) -> tuple[str | None, bool]:
         self.read_networks([net_id])
         return super()._get_physnet_tunneled_info(

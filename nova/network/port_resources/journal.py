@@ -30,7 +30,7 @@ CONF = nova.conf.CONF
 PREFIX = 'pending-v1'
 _REQUEST_PREFIX = 'req-'
 
-RIVAL_SECONDS = 10
+OTHER_ATTACH_SECONDS = 10
 _POLL_SECONDS = 0.25
 
 
@@ -125,7 +125,7 @@ def outwait_attach(context: nova_context.RequestContext, port_id: str) -> bool:
     address = _address(Kind.ATTACH, port_id, is_users_port=True)
     if not objects.VirtualInterface.get_by_address(context, address):
         return False
-    deadline = time.monotonic() + RIVAL_SECONDS
+    deadline = time.monotonic() + OTHER_ATTACH_SECONDS
     while time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
         if not objects.VirtualInterface.get_by_address(context, address):
@@ -138,7 +138,9 @@ def _address(kind: Kind, subject: str, is_users_port: bool) -> str:
     return ':'.join((PREFIX, kind.value, subject, owner))
 
 
-def among(rows: abc.Iterable['objects.VirtualInterface']) -> list[Pending]:
+def records_in(
+    rows: abc.Iterable['objects.VirtualInterface'],
+) -> list[Pending]:
     found = []
     for row in filter(is_record, rows):
         _prefix, kind, subject, owner = row.address.split(':')
@@ -153,7 +155,7 @@ def leaving_port_ids(
 ) -> set[str]:
     """The ports whose unfinished operation will end with them detached."""
     return {
-        record.subject for record in among(rows)
+        record.subject for record in records_in(rows)
         if record.kind is not Kind.CREATE and not record.is_overtaken(rows)}
 
 
@@ -175,5 +177,5 @@ def users_port_ids(
     """Ports that a deletion must spare though the info cache may not say so.
     """
     bound = {port['id'] for port in ports if port.get('device_owner')}
-    records = among(rows_of(context, server_id)) if bound else []
+    records = records_in(rows_of(context, server_id)) if bound else []
     return bound & {r.subject for r in records if r.is_users_port}

@@ -3,7 +3,7 @@
 
 Without the admin role, and in another region, Neutron answers just as it does
 for ports that were deleted. Each check here raises PortServiceUnavailable,
-with a :class:`TooWeak` as its cause.
+with a ``errors.TooWeak`` as its cause.
 """
 
 from collections import abc
@@ -19,6 +19,7 @@ from nova.network import constants
 from nova.network.port_resources import client as port_client
 from nova import objects
 from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
 
 LOG = logging.getLogger(__name__)
 
@@ -30,10 +31,6 @@ _REQUEST_EXTENSION = 'port-resource-request'
 _ADMIN_NETWORK_FIELDS = ['provider:network_type', 'segments']
 
 
-class TooWeak(Exception):
-    """Says, for an operator, why Neutron's answers cannot be relied on."""
-
-
 def describe(reason: str) -> str:
     return _("Nova's view of Neutron is too weak: %s") % reason
 
@@ -41,7 +38,8 @@ def describe(reason: str) -> str:
 def refuse(reason: str) -> ty.NoReturn:
     message = describe(reason)
     LOG.error('%s', message)
-    raise exception.PortServiceUnavailable(message) from TooWeak(message)
+    cause = errors.TooWeak(message)
+    raise exception.PortServiceUnavailable(message) from cause
 
 
 def require_whole_ports(

@@ -64,7 +64,7 @@ def novas_port_ids(
         row.network_id in (_MADE_BY_NOVA, _MADE_BY_USER))
     is_novas.update(
         (record.subject, not record.is_users_port)
-        for record in journal.among(rows))
+        for record in journal.records_in(rows))
     return {port_id for port_id, novas in is_novas.items() if novas}
 
 

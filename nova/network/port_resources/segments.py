@@ -1,5 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Which segment of a network Neutron will bind a port to on a host."""
+"""Which segment of a network Neutron will bind a port to on a host.
+
+A port's resource request names the physical network of the first segment only,
+wherever the port is or may be bound.
+"""
 
 from collections import abc
 import dataclasses
@@ -11,32 +15,6 @@ from nova.port_resources import demand as port_demand
 Subnet = dict[str, ty.Any]
 
 _PHYSNET = 'provider:physical_network'
-
-
-def physnet_on_host(
-    client: port_client.PortClient, port: port_demand.Port,
-    physnets: abc.Sequence[str], host_traits: abc.Container[str],
-) -> str | None:
-    """The first of the physical networks that suits both host and port."""
-    reachable = [
-        physnet for physnet in physnets
-        if port_demand.physnet_trait(physnet) in host_traits]
-    # With only one in reach, the bind itself refuses a foreign address.
-    if len(reachable) > 1 and (own := _physnets_of_addresses(client, port)):
-        reachable = [physnet for physnet in reachable if physnet in own]
-    return next(iter(reachable), None)
-
-
-def _physnets_of_addresses(
-    client: port_client.PortClient, port: port_demand.Port,
-) -> set[str]:
-    """On a routed network, an address belongs to one segment."""
-    subnets = client.find(
-        'subnets', 'id', (ip['subnet_id'] for ip in port['fixed_ips']))
-    segments = client.find('segments', 'id', (
-        subnet['segment_id'] for subnet in subnets
-        if subnet.get('segment_id')))
-    return {segment['physical_network'] for segment in segments}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,6 +65,29 @@ def read(
                 by_trait.setdefault(trait, []).append(subnet)
         found[network['id']] = Segments(network, by_trait)
     return found
+
+
+def physnet_on_host(
+    client: port_client.PortClient, port: port_demand.Port,
+    physnets: abc.Sequence[str], host_traits: abc.Container[str],
+) -> str | None:
+    """The first of the physical networks that suits both host and port."""
+    reachable = {
+        trait: physnet for physnet in physnets
+        if (trait := port_demand.physnet_trait(physnet)) in host_traits}
+    # With only one in reach, the bind itself refuses a foreign address.
+    if len(reachable) > 1:
+        for segments in read(client, [port['network_id']]).values():
+            first = first_reached(segments.traits_for(port), reachable)
+            return reachable[first] if first else None
+    return next(iter(reachable.values()), None)
+
+
+def first_reached(
+    traits: abc.Iterable[str], host_traits: abc.Container[str],
+) -> str | None:
+    """Neutron binds the first of a port's segments that the host reaches."""
+    return next((trait for trait in traits if trait in host_traits), None)
 
 
 def subnet_ids(port: port_demand.Port) -> set[str]:

@@ -16,6 +16,7 @@ from nova import objects
 from nova.objects import fields
 from nova.pci import pf_pins
 from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
 
 SWITCHDEV = 'switchdev'
 
@@ -40,7 +41,7 @@ class Link:
         """None unless the name is in Neutron's form."""
         try:
             pf = pf_pins.from_provider_name(name)
-        except pf_pins.UnusableProviderName:
+        except errors.UnusableProviderName:
             return None
         return cls(pf_pins.agent_in(name), pf)
 

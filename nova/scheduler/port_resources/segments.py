@@ -38,7 +38,9 @@ class Choice:
         """The trait of the right link, given the traits of a host's links."""
         reached = set().union(*(
             link for link in links if self.group.required_traits <= set(link)))
-        return next((t for t in self.traits if t in reached), self.traits[0])
+        return (
+            port_segments.first_reached(self.traits, reached) or
+            self.traits[0])
 
 
 def widen(

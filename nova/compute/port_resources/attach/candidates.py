@@ -15,16 +15,12 @@ from nova import objects
 from nova.pci import pf_pins
 from nova.pci import request as pci_requests
 from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
 from nova.port_resources import undo as undo_steps
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import candidates as port_candidates
 
 LOG = logging.getLogger(__name__)
-
-
-class _DoesNotFit(Exception):
-    def __init__(self, *causes: port_candidates.Cause) -> None:
-        self.causes = causes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +55,7 @@ class CandidateWalk:
             if self._pci_request:
                 self._claim_device(self._pci_request)
             return Claim({}, booking=None)
-        except _DoesNotFit as misfit:
+        except errors.DoesNotFit as misfit:
             instance = self._server.instance
             refusal = attach_errors.refusal(
                 instance.uuid, self._demand, misfit.causes)
@@ -67,7 +63,7 @@ class CandidateWalk:
                 'Refused on node %s: %s', instance.node, refusal,
                 instance=instance)
             raise refusal from None
-        except placement_api.GenerationConflict as error:
+        except errors.GenerationConflict as error:
             raise exception.InterfaceAttachConflict(
                 port=self._demand.label()) from error
 
@@ -82,8 +78,8 @@ class CandidateWalk:
         self._vf_port = self._vf_port.on_physnet(search.physnet)
         candidates = list(filter(self._can_bind, search.candidates))
         if search.candidates and not candidates and not self._has_a_link():
-            raise _DoesNotFit(port_candidates.Cause.NOT_ON_HOST)
-        causes: list[port_candidates.Cause] = []
+            raise errors.DoesNotFit([errors.Cause.NOT_ON_HOST])
+        causes: list[errors.Cause] = []
         held = server.allocation.read() if candidates else None
         if held and self._flavor_isolates_groups():
             # Every move applies the policy, and would find no host for two
@@ -98,14 +94,14 @@ class CandidateWalk:
             try:
                 self._take(candidate, booking, held)
                 return Claim(candidate.mapping, booking)
-            except placement_api.NoRoom as error:
+            except errors.NoRoom as error:
                 self._log_misfit(candidate, error)
-            except _DoesNotFit as misfit:
+            except errors.DoesNotFit as misfit:
                 self._log_misfit(candidate, misfit.causes[0].name)
                 causes += misfit.causes
             booking.cancel()
             held = None
-        raise _DoesNotFit(*causes or port_candidates.why_none(
+        raise errors.DoesNotFit(causes or port_candidates.why_none(
             server.placement, server.node_id, search.demands))
 
     def _can_bind(self, candidate: port_demand.PortDemand) -> bool:
@@ -142,7 +138,7 @@ class CandidateWalk:
 
         link = self._link_of(candidate)
         if link is None:
-            raise _DoesNotFit(port_candidates.Cause.NO_PARENT_INTERFACE)
+            raise errors.DoesNotFit([errors.Cause.NO_PARENT_INTERFACE])
         booking.make(held)
         pf_pins.pin_to_any(request, self._supply().pins(self._vf_port, link))
         try:
@@ -153,14 +149,14 @@ class CandidateWalk:
         # A pin cannot tell apart the VFs of one PF, and those may differ.
         if not self._vf_port.binds(link, vf_binding.is_switchdev(device)):
             self._server.pci.release({request.request_id})
-            raise _DoesNotFit(port_candidates.Cause.NO_FREE_VF)
+            raise errors.DoesNotFit([errors.Cause.NO_FREE_VF])
 
     def _claim_device(
         self, request: 'objects.InstancePCIRequest',
     ) -> 'objects.PciDevice':
         device = self._server.pci.claim(request)
         if device is None:
-            raise _DoesNotFit(port_candidates.Cause.NO_FREE_VF)
+            raise errors.DoesNotFit([errors.Cause.NO_FREE_VF])
         return device
 
     def _link_of(

@@ -6,18 +6,18 @@ from collections import abc
 from nova import exception
 from nova.i18n import _
 from nova.port_resources import demand as port_demand
-from nova.scheduler.client.port_resources import candidates as port_candidates
+from nova.port_resources import errors
 
 _CAUSES = {
-    port_candidates.Cause.NO_BANDWIDTH: _(
+    errors.Cause.NO_BANDWIDTH: _(
         'no bandwidth is left for it on this host'),
-    port_candidates.Cause.NO_PACKET_RATE: _(
+    errors.Cause.NO_PACKET_RATE: _(
         'no packet rate is left for it on this host'),
-    port_candidates.Cause.NOT_ON_HOST: _(
+    errors.Cause.NOT_ON_HOST: _(
         'network not on this host, or not with guarantees for this vNIC type'),
-    port_candidates.Cause.NO_FREE_VF: _(
+    errors.Cause.NO_FREE_VF: _(
         'no free VF is left for it on this host'),
-    port_candidates.Cause.NO_PARENT_INTERFACE: _(
+    errors.Cause.NO_PARENT_INTERFACE: _(
         'the name of the resource provider gives no parent interface'),
 }
 
@@ -57,13 +57,13 @@ def is_for_tenant(error: Exception) -> bool:
 
 def refusal(
     server_id: str, demand: port_demand.PortDemand,
-    causes: abc.Iterable[port_candidates.Cause],
+    causes: abc.Iterable[errors.Cause],
 ) -> exception.Invalid:
     """The host cannot honour the port. Clients know these errors' openings."""
     causes = list(dict.fromkeys(causes))
     kind = (
         exception.InterfaceAttachPciClaimFailed
-        if port_candidates.Cause.NO_FREE_VF in causes
+        if errors.Cause.NO_FREE_VF in causes
         else exception.InterfaceAttachResourceAllocationFailed)
     return kind(_('%(opening)s of %(port)s: %(causes)s.') % {
         'opening': kind(instance_uuid=server_id).format_message(),

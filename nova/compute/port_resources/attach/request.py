@@ -7,6 +7,7 @@ import functools
 import typing as ty
 
 from oslo_log import log as logging
+import retrying
 
 from nova.compute.port_resources.attach import errors as attach_errors
 from nova.compute.port_resources.attach import steps as attach_steps
@@ -16,16 +17,23 @@ from nova.compute import vm_states
 from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
-from nova.network.port_resources import client as port_client
 from nova.network.port_resources import journal
 from nova import objects
 from nova.objects import fields
+from nova.port_resources import errors
 from nova.port_resources import undo as undo_steps
 
 LOG = logging.getLogger(__name__)
 
 # How often to start, if the port or its policy changes under the attach.
 ATTEMPTS = 4
+
+
+def _may_start_again(error: Exception) -> bool:
+    if isinstance(error, errors.PortChanged) or journal.is_deadlock(error):
+        LOG.info('The attach was undone, and may start again: %s', error)
+        return True
+    return False
 
 
 class InterfaceAttach:
@@ -63,22 +71,19 @@ class InterfaceAttach:
         return vif
 
     def _attach_until_port_holds_still(self) -> dict[str, ty.Any]:
-        for attempts_left in reversed(range(ATTEMPTS)):
-            try:
-                with self._locked() as server:
-                    vif = attach_steps.AttachSteps(
-                        server, self._request()).run()
-            except port_client.PortChanged as change:
-                port = _('port %s') % change.args[0]
-                LOG.info('The %s changed during its attach.', port)
-            except Exception as error:
-                if not (attempts_left and journal.is_deadlock(error)):
-                    raise
-                LOG.info('Starting the attach again after a deadlock.')
-            else:
-                self._instance = server.instance
-                return vif
-        raise exception.InterfaceAttachConflict(port=port)
+        try:
+            return self._attempt()
+        except errors.PortChanged as change:
+            raise exception.InterfaceAttachConflict(
+                port=_('port %s') % change.port_id) from change
+
+    @retrying.retry(
+        stop_max_attempt_number=ATTEMPTS, retry_on_exception=_may_start_again)
+    def _attempt(self) -> dict[str, ty.Any]:
+        with self._locked() as server:
+            vif = attach_steps.AttachSteps(server, self._request()).run()
+        self._instance = server.instance
+        return vif
 
     @contextlib.contextmanager
     def _locked(self) -> abc.Iterator[local_server.LocalServer]:

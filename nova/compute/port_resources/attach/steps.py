@@ -3,7 +3,8 @@
 
 import typing as ty
 
-from nova.compute.port_resources import allocation as server_allocation
+from oslo_log import log as logging
+
 from nova.compute.port_resources.attach import candidates as attach_candidates
 from nova.compute.port_resources.attach import errors as attach_errors
 from nova.compute.port_resources.attach import wiring
@@ -18,12 +19,14 @@ from nova.i18n import _
 from nova.network import model
 from nova.network.port_resources import attach_binding
 from nova.network.port_resources import binding as port_binding
-from nova.network.port_resources import client as port_client
 from nova.network.port_resources import journal
 from nova import objects
 from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
 from nova.port_resources import undo as undo_steps
 from nova.virt import hardware
+
+LOG = logging.getLogger(__name__)
 
 _ATTACHABLE = (vm_states.ACTIVE, vm_states.PAUSED, vm_states.STOPPED)
 # These wait for the server's lock, and then find the port attached.
@@ -66,7 +69,7 @@ class AttachSteps:
         with undo_steps.Undo() as undo:
             undo.add(self._end_records)
             if self._users_port_id:
-                self._begin_without_rival(binder.port['id'])
+                self._begin_exclusively(binder.port['id'])
             else:
                 self._create_port(network_id, undo)
                 self._begin(journal.Kind.ATTACH, binder.port['id'])
@@ -108,14 +111,14 @@ class AttachSteps:
             self._context, self._instance.uuid, kind, subject,
             bool(self._users_port_id), exclusive))
 
-    def _begin_without_rival(self, port_id: str) -> None:
+    def _begin_exclusively(self, port_id: str) -> None:
         """Neutron lets two binds that overlap both pass their If-Match."""
         try:
             self._begin(journal.Kind.ATTACH, port_id, exclusive=True)
         except exception.VirtualInterfaceCreateException:
             self._end_records()  # The row in the way may be this very one.
             if journal.outwait_attach(self._context, port_id):
-                raise port_client.PortChanged(port_id) from None
+                raise errors.PortChanged(port_id) from None
             self._begin(journal.Kind.ATTACH, port_id)
 
     def _end_records(self) -> None:
@@ -123,7 +126,7 @@ class AttachSteps:
             return
         # Read back, as a write can fail after it took effect.
         rows = journal.rows_of(self._context, self._instance.uuid)
-        for record in journal.among(rows):
+        for record in journal.records_in(rows):
             if record.request_id == self._context.request_id:
                 record.end()
 
@@ -176,7 +179,7 @@ class AttachSteps:
             pci_request)
         try:
             return walk.claim_first_that_fits(undo)
-        except server_allocation.NotOnNode:
+        except errors.NotOnNode:
             self._require_still_wanted()
             raise exception.InterfaceAttachConflict(_(
                 'Cannot attach %s: the server has no allocation on its host '
@@ -229,6 +232,8 @@ class AttachSteps:
         self._server.host.driver.attach_interface(
             self._context, self._instance, self._instance.image_meta, vif)
         plugged = True
+        LOG.info(
+            'Plugged %s.', guest_vifs.describe(vif), instance=self._instance)
 
     def _save(self, has_device: bool) -> None:
         if has_device:

@@ -48,7 +48,7 @@ class DeletedServers:
         self._cleared = deleted - {port['device_id'] for port in ports}
         if repair:
             api = info_cache.OperationAPI(self._host.network_api, client)
-            sweep.each(
+            sweep.repair_all(
                 ports, functools.partial(_give_back, api),
                 server_of=operator.itemgetter('device_id'))
 

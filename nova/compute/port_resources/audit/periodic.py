@@ -25,6 +25,7 @@ from nova import context as nova_context
 from nova import exception
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import neutron_view
+from nova.port_resources import errors
 from nova.port_resources import undo
 from nova.scheduler.client.port_resources import api as placement_api
 from nova import thread_pool_factory
@@ -118,7 +119,7 @@ class AllocationAudit:
         ):
             self._at_stake.clear()
             neutron_view.refuse(reason)
-        sweep.each(
+        sweep.repair_all(
             list(lost_ports),
             functools.partial(
                 _run_in_thread, SERVER_SECONDS, self._audit_unless_busy,
@@ -141,7 +142,7 @@ class AllocationAudit:
                 self._audit(server, survey)
         except (
             lockutils.AcquireLockFailedException, exception.InstanceNotFound,
-            placement_api.GenerationConflict,
+            errors.GenerationConflict,
         ):
             self._sightings.pop(server_id, None)
 

@@ -12,6 +12,7 @@ from nova.compute.port_resources.audit import findings as server_findings
 from nova.compute.port_resources.audit import server_state
 from nova import context as nova_context
 from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import providers as link_providers
 
@@ -130,11 +131,12 @@ class AllocationRepair:
             return True
         try:
             self._placement.write(held, amounts)
-        except placement_api.NoRoom:
+        except errors.NoRoom:
             return False
         LOG.info(
             'Repaired the allocation: added %s, removed %s.',
-            dict(amounts - held.amounts), dict(held.amounts - amounts),
+            port_demand.describe_amounts(amounts - held.amounts),
+            port_demand.describe_amounts(held.amounts - amounts),
             instance=self._state.instance)
         self._held = dataclasses.replace(
             held, amounts=amounts, generation=(held.generation or 0) + 1)

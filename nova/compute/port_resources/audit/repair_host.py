@@ -5,6 +5,8 @@ from collections import abc
 import contextlib
 import functools
 
+from oslo_log import log as logging
+
 from nova.compute.port_resources.audit import findings as server_findings
 from nova.compute.port_resources.audit import server_state
 from nova.compute.port_resources.audit import survey as server_survey
@@ -15,9 +17,13 @@ from nova.compute import vm_states
 from nova import exception
 from nova.network.port_resources import info_cache
 from nova import objects
+from nova.pci import port_claims
 from nova.pci import request as pci_requests
+from nova.port_resources import errors
 from nova.port_resources import undo
 from nova.virt import hardware
+
+LOG = logging.getLogger(__name__)
 
 # Unrescue and resume bring back a guest that was saved with its devices.
 _SAVED_GUEST = (vm_states.RESCUED, vm_states.SUSPENDED)
@@ -104,7 +110,7 @@ def _attempt(step: abc.Callable[..., None], *args: object) -> None:
     @functools.wraps(step)
     def unless_guest_keeps_port() -> None:
         with contextlib.suppress(
-            local_server.PortBusy, exception.InterfaceDetachFailed,
+            errors.PortBusy, exception.InterfaceDetachFailed,
         ):
             step(*args)
 
@@ -163,6 +169,9 @@ def _restore_request(
         made.requests[0].request_id = device.request_id
         instance.pci_requests.requests.append(made.requests[0])
         instance.save()
+        LOG.info(
+            'Restored the PCI request of port %s for %s.', port_id,
+            port_claims.describe(device), instance=instance)
 
 
 def _rebuild_cache(server: local_server.LocalServer) -> None:
@@ -170,3 +179,4 @@ def _rebuild_cache(server: local_server.LocalServer) -> None:
     cache = info_cache.VifCache(server.context, server.instance, api)
     with cache.locked():
         cache.rebuild(server.neutron.ports_of(server.instance.uuid))
+    LOG.info('Rebuilt the network info cache.', instance=server.instance)

@@ -71,7 +71,7 @@ class ServerState:
 
     @property
     def pending(self) -> list[journal.Pending]:
-        return journal.among(self.vif_rows)
+        return journal.records_in(self.vif_rows)
 
     @property
     def cached_port_ids(self) -> set[str]:

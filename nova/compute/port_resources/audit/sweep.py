@@ -18,7 +18,7 @@ MAX_OUTAGES = 3
 _Item = ty.TypeVar('_Item')
 
 
-def each(
+def repair_all(
     items: abc.Sequence[_Item], repair: abc.Callable[[_Item], object],
     server_of: abc.Callable[[_Item], str],
 ) -> None:

@@ -11,10 +11,12 @@ from nova import context as nova_context
 from nova import exception
 from nova.network import constants
 from nova.network import model
+from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import early_binding
 from nova.network.port_resources import early_plan
 from nova.network.port_resources import early_ports
+from nova.network.port_resources import port_origin
 from nova import objects
 from nova.objects import fields
 from nova.port_resources import demand as port_demand
@@ -108,7 +110,7 @@ class BindPortsTask:
             constants.BINDING_HOST_ID: selection.service_host,
             'device_owner': f'compute:{selection.availability_zone}'}
         if is_created:
-            changes['description'] = early_ports.UNADOPTED
+            changes['description'] = port_origin.UNADOPTED
         self._binder.bind(
             port, changes, demand,
             may_readdress=is_created or not port.get('fixed_ips'))
@@ -118,9 +120,9 @@ class BindPortsTask:
         if not port or port['device_id'] != before['device_id']:
             return
         if port.get('fixed_ips') and not before.get('fixed_ips'):
-            early_ports.unbind(self._client, port, fixed_ips=[])
+            port_binding.unbind_from_host(self._client, port, fixed_ips=[])
         elif port.get(constants.BINDING_HOST_ID):
-            early_ports.unbind(self._client, port)
+            port_binding.unbind_from_host(self._client, port)
 
 
 def _is_normal(port: port_demand.Port) -> bool:

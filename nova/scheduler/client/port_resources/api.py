@@ -20,6 +20,7 @@ from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
 from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
 
 if ty.TYPE_CHECKING:
     from nova.scheduler.client import report
@@ -35,18 +36,6 @@ _DELETED_PROVIDER = re.compile(
     r'resource provider \S+ (that does not exist|in inventories not found)|'
     r'no such resource provider',
     re.IGNORECASE)
-
-
-class NoRoom(Exception):
-    """A provider cannot hold the amounts."""
-
-
-class GenerationConflict(Exception):
-    """Somebody else wrote first."""
-
-
-class UnknownName(Exception):
-    """A query names a trait or class that no provider has ever had."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,18 +81,22 @@ class Placement:
             return body
         detail = str(_error(response).get('detail'))
         if 'No such trait' in detail or 'No such resource class' in detail:
-            raise UnknownName(detail)
+            raise errors.UnknownName(detail)
         raise _unusable(url, response)
 
-    def provider_names(self, root: str, **filters: str) -> dict[str, str]:
-        """The names of the providers in a tree that pass the filters."""
+    def providers(
+        self, member: str, **filters: str,
+    ) -> list[dict[str, ty.Any]]:
+        """The providers in the tree of ``member`` that pass the filters."""
         try:
-            body = self.get(
+            return self.get(
                 '/resource_providers', 'resource_providers',
-                query={'in_tree': root, **filters})
-        except UnknownName:
-            return {}
-        return {p['uuid']: p['name'] for p in body['resource_providers']}
+                query={'in_tree': member, **filters})['resource_providers']
+        except errors.UnknownName:
+            return []
+
+    def provider_names(self, root: str, **filters: str) -> dict[str, str]:
+        return {p['uuid']: p['name'] for p in self.providers(root, **filters)}
 
     def allocation(self, consumer: str) -> Allocation:
         body = self.get(f'/allocations/{consumer}', 'allocations')
@@ -117,6 +110,14 @@ class Placement:
         self._change(
             self._client.put, f'/allocations/{base.consumer}',
             _record(base, amounts))
+        for verb, part in (
+            ('Booked', amounts - base.amounts),
+            ('Freed', base.amounts - amounts),
+        ):
+            if part:
+                LOG.info(
+                    '%s %s for consumer %s.', verb,
+                    port_demand.describe_amounts(part), base.consumer)
 
     def reshape(
         self, provider: str, inventory: abc.Mapping[str, ty.Any],
@@ -141,13 +142,14 @@ class Placement:
         if response.status_code == http.HTTPStatus.NO_CONTENT:
             return
         error = _error(response)
+        detail = str(error.get('detail'))
         if error.get('code') == 'placement.concurrent_update':
-            raise GenerationConflict(error.get('detail'))
+            raise errors.GenerationConflict(detail)
         # A provider that has just been deleted gives a 400.
         if (error and response.status_code == http.HTTPStatus.CONFLICT) or (
-            _DELETED_PROVIDER.search(str(error.get('detail')))
+            _DELETED_PROVIDER.search(detail)
         ):
-            raise NoRoom(error.get('detail'))
+            raise errors.NoRoom(detail)
         raise _unusable(url, response)
 
     def _send(
@@ -214,8 +216,8 @@ def _body(response: requests.Response) -> dict[str, ty.Any]:
 
 def _error(response: requests.Response) -> dict[str, ty.Any]:
     """Placement's own error, which a proxy's page does not have."""
-    errors = _body(response).get('errors')
-    return errors[0] if errors else {}
+    found = _body(response).get('errors')
+    return found[0] if found else {}
 
 
 def _unusable(

@@ -3,24 +3,14 @@
 
 from collections import abc
 import dataclasses
-import enum
 
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import segments as port_segments
 from nova import objects
 from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler import utils as scheduler_utils
-
-
-class Cause(enum.Enum):
-    """Why a host cannot honour a guarantee."""
-
-    NO_BANDWIDTH = enum.auto()
-    NO_PACKET_RATE = enum.auto()
-    NOT_ON_HOST = enum.auto()
-    NO_FREE_VF = enum.auto()
-    NO_PARENT_INTERFACE = enum.auto()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +52,7 @@ def search(
 def why_none(
     placement: placement_api.Placement, root: str,
     demands: abc.Sequence[port_demand.PortDemand],
-) -> list[Cause]:
+) -> list[errors.Cause]:
     """Why the tree has no room for any of a search's demands."""
     def offered(group: port_demand.Group, with_room: bool) -> bool:
         filters = {'required': ','.join(sorted(group.traits))}
@@ -80,9 +70,10 @@ def why_none(
                 short = [g for g in groups if not offered(g, with_room=True)]
                 groups = tuple(short) or groups
             return [
-                Cause.NO_BANDWIDTH if g.is_bandwidth else Cause.NO_PACKET_RATE
+                errors.Cause.NO_BANDWIDTH if g.is_bandwidth else
+                errors.Cause.NO_PACKET_RATE
                 for g in groups]
-    return [Cause.NOT_ON_HOST]
+    return [errors.Cause.NOT_ON_HOST]
 
 
 def _candidates(
@@ -94,7 +85,7 @@ def _candidates(
         body = placement.get(
             '/allocation_candidates', 'allocation_requests',
             'provider_summaries', query=_query(root, demand))
-    except placement_api.UnknownName:
+    except errors.UnknownName:
         return [], {}
     candidates = [
         demand.mapped_to({

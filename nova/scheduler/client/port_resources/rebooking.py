@@ -7,13 +7,11 @@ Nor does the scheduler look at every host, so a port may come booked on a link
 that cannot bind it.
 """
 
-import collections
 from collections import abc
+import functools
 import itertools
 import typing as ty
-import urllib.parse
 
-from keystoneauth1 import exceptions as ks_exc
 from oslo_log import log as logging
 
 from nova import context as nova_context
@@ -22,6 +20,10 @@ from nova.network import model
 from nova.network.port_resources import vf_binding
 from nova.network.port_resources import vf_supply
 from nova import objects
+from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
+from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import writes as allocation_writes
 from nova.scheduler.client import report
 
 LOG = logging.getLogger(__name__)
@@ -51,7 +53,7 @@ class Rebooking:
     ) -> None:
         """:param ports: the port of each group, by the group's id."""
         self._context = context
-        self._client = report_client
+        self._placement = placement_api.Placement(context, report_client)
         self._instance_uuid = instance_uuid
         self._groups = groups
         self._isolate = isolate
@@ -68,9 +70,7 @@ class Rebooking:
         self._tried.add(self._booked)
         try:
             return self._book_one_of(self._choices())
-        except (
-            exception.NovaException, ks_exc.ClientException, ValueError,
-        ) as error:
+        except (exception.NovaException, errors.Error) as error:
             LOG.warning(
                 'Cannot book another PF: %s', error,
                 instance_uuid=self._instance_uuid)
@@ -120,16 +120,8 @@ class Rebooking:
         ``same_subtree`` true.
         """
         booked = group.provider_uuids[0]
-        query = urllib.parse.urlencode({
-            'in_tree': booked,
-            'required': ','.join(sorted(group.required_traits))})
-        reply = self._client.get(
-            f'/resource_providers?{query}',
-            version=report.CONSUMER_GENERATION_VERSION,
-            global_request_id=self._context.global_id)
-        if not reply:
-            raise exception.ResourceProviderRetrievalFailed(uuid=booked)
-        providers = reply.json()['resource_providers']
+        providers = self._placement.providers(
+            booked, required=','.join(sorted(group.required_traits)))
         if not self._port_of(group).has_packet_rate:
             return providers
         agents = {
@@ -138,41 +130,34 @@ class Rebooking:
         return [p for p in providers if p['parent_provider_uuid'] in agents]
 
     def _book_one_of(self, choices: abc.Sequence[Choice]) -> bool:
-        if not choices:
-            return False
-        # One read for all the writes: if a write took effect though its reply
-        # said otherwise, the next one ends in a generation conflict.
-        held = self._client.get_allocs_for_consumer(
-            self._context, self._instance_uuid)
         for choice in choices[:self._writes_left]:
             self._writes_left -= 1
             self._tried.add(choice)
-            if self._client.put_allocations(
-                self._context, self._instance_uuid, self._moved(held, choice),
-            ):
-                for group, provider in zip(self._groups, choice, strict=True):
-                    group.provider_uuids = [provider]
-                return True
+            try:
+                allocation_writes.GuardedChange(
+                    self._placement, self._instance_uuid,
+                ).apply(functools.partial(self._moved, choice))
+            except errors.NoRoom:
+                continue
+            for group, provider in zip(self._groups, choice, strict=True):
+                group.provider_uuids = [provider]
+            return True
         return False
 
     def _moved(
-        self, held: dict[str, ty.Any], choice: Choice,
-    ) -> dict[str, ty.Any]:
-        """The consumer's record, with the groups on the chosen providers."""
-        amounts: dict[str, collections.Counter[str]] = (
-            collections.defaultdict(collections.Counter))
-        for provider, allocation in held['allocations'].items():
-            amounts[provider].update(allocation['resources'])
-        for group, old in zip(self._groups, self._booked, strict=True):
-            if not amounts[old] >= collections.Counter(group.resources):
-                raise exception.AllocationUpdateFailed(
-                    consumer_uuid=self._instance_uuid,
-                    error='it no longer holds what the scheduler booked')
-            amounts[old] -= collections.Counter(group.resources)
-        for group, new in zip(self._groups, choice, strict=True):
-            amounts[new].update(group.resources)
-        return {
-            **held,
-            'allocations': {
-                provider: {'resources': dict(resources)}
-                for provider, resources in amounts.items() if resources}}
+        self, choice: Choice, held: placement_api.Allocation,
+    ) -> port_demand.Amounts:
+        """The allocation, with the groups on the chosen providers."""
+        booked = self._amounts(self._booked)
+        if not held.amounts >= booked:
+            raise exception.AllocationUpdateFailed(
+                consumer_uuid=self._instance_uuid,
+                error='it no longer holds what the scheduler booked')
+        return held.amounts - booked + self._amounts(choice)
+
+    def _amounts(self, choice: Choice) -> port_demand.Amounts:
+        amounts = port_demand.Amounts()
+        for group, provider in zip(self._groups, choice, strict=True):
+            for name, amount in group.resources.items():
+                amounts[port_demand.Slot(provider, name)] += amount
+        return amounts

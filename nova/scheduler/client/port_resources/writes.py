@@ -6,18 +6,20 @@ import contextlib
 import dataclasses
 import random
 import threading
-import time
+
+import retrying
 
 from nova import exception
 from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
 from nova.scheduler.client.port_resources import api as placement_api
 
 RETRIES = 3
 BACKOFF_SECONDS = 0.1
 
 # After this, one write that hangs no longer holds up the host's others.
-TURN_SECONDS = 2
-_turn = threading.Lock()
+WRITE_LOCK_SECONDS = 2
+_write_lock = threading.Lock()
 
 # From the allocation as it stands to the amounts that it should have.
 Plan = abc.Callable[[placement_api.Allocation], port_demand.Amounts]
@@ -61,16 +63,13 @@ class GuardedChange:
         :raises: NoRoom, or the last attempt's GenerationConflict or
             PortServiceUnavailable.
         """
-        for attempt in range(RETRIES):
-            try:
-                return self._attempt(plan, held)
-            except (
-                placement_api.GenerationConflict,
-                exception.PortServiceUnavailable,
-            ):
-                held = None
-                time.sleep(random.uniform(0, BACKOFF_SECONDS * 2 ** attempt))
-        return self._attempt(plan, held)
+        # Only the first attempt may rely on what the caller has read.
+        already_read = iter([held])
+        return retrying.Retrying(
+            stop_max_attempt_number=RETRIES + 1, wait_func=_back_off,
+            retry_on_exception=errors.is_any(
+                errors.GenerationConflict, exception.PortServiceUnavailable),
+        ).call(lambda: self._attempt(plan, next(already_read, None)))
 
     def outcome(self) -> Write | None:
         """The write that took effect, if any did. None can do so later."""
@@ -81,7 +80,7 @@ class GuardedChange:
             # It may still be on its way: use up its generation.
             try:
                 self._placement.write(held, held.amounts)
-            except placement_api.GenerationConflict:
+            except errors.GenerationConflict:
                 self._read()
             self._unanswered = None
         return self._done
@@ -96,9 +95,9 @@ class GuardedChange:
         if write.amounts == held.amounts:
             return None
         try:
-            with _taking_turns():
+            with _one_write_at_a_time():
                 self._placement.write(held, write.amounts)
-        except (placement_api.GenerationConflict, placement_api.NoRoom):
+        except (errors.GenerationConflict, errors.NoRoom):
             raise
         except Exception:
             self._unanswered = write
@@ -117,16 +116,21 @@ class GuardedChange:
         return held
 
 
+def _back_off(attempts: int, _elapsed: int) -> float:
+    """Milliseconds to wait. They are random, to part concurrent requests."""
+    return random.uniform(0, 1000 * BACKOFF_SECONDS * 2 ** (attempts - 1))
+
+
 @contextlib.contextmanager
-def _taking_turns() -> abc.Iterator[None]:
+def _one_write_at_a_time() -> abc.Iterator[None]:
     """Keep this host's writes from overlapping in Placement.
 
     There they conflict over the node's generation, and on MySQL Placement's
     own retry then checks the capacity against usage that is out of date.
     """
-    has_turn = _turn.acquire(timeout=TURN_SECONDS)
+    is_locked = _write_lock.acquire(timeout=WRITE_LOCK_SECONDS)
     try:
         yield
     finally:
-        if has_turn:
-            _turn.release()
+        if is_locked:
+            _write_lock.release()

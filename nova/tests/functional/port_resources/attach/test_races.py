@@ -69,7 +69,8 @@ class RivalsTest(RaceTestCase):
 
     def test_the_writes_of_one_host_do_not_overlap_in_placement(self):
         self.stub_out(
-            'nova.scheduler.client.port_resources.writes.TURN_SECONDS', 9)
+            'nova.scheduler.client.port_resources.writes.WRITE_LOCK_SECONDS',
+            9)
         pairs = [(self.boot(), self.port(egress=10)) for _ in range(2)]
         pause = self.faults.pause('placement PUT *')
         with self.faults.recording('placement PUT *') as in_flight:
@@ -189,7 +190,8 @@ class HandOverTest(RaceTestCase):
         self.assertBooksBalance()
 
     def test_a_crashed_attach_only_delays_another_of_the_same_port(self):
-        self.stub_out('nova.network.port_resources.journal.RIVAL_SECONDS', 0.3)
+        self.stub_out(
+            'nova.network.port_resources.journal.OTHER_ATTACH_SECONDS', 0.3)
         port = self.port(egress=1000)
         old, new = (self.boot(host=host) for host in self.HOSTS)
         self.faults.crash('placement PUT *', after=True)

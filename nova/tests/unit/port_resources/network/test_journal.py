@@ -22,7 +22,7 @@ class PendingTest(test.NoDBTestCase):
     def read(self, kind):
         address = f'pending-v1:{kind}:{uuids.port}:user'
         rows = [row(5, uuids.record, address), row(1, uuids.other, 'fa:16')]
-        [pending] = journal.among(rows)
+        [pending] = journal.records_in(rows)
         return pending
 
     def test_the_stored_layout_stays_readable(self):

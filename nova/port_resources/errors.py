@@ -1,0 +1,139 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The errors that our modules raise to each other.
+
+None of them crosses RPC or reaches a user. Those that do are in
+``nova.exception``.
+"""
+
+from collections import abc
+import dataclasses
+import enum
+import typing as ty
+
+from nova.port_resources import demand as port_demand
+
+
+class Cause(enum.Enum):
+    """Why a host cannot honour a guarantee."""
+
+    NO_BANDWIDTH = enum.auto()
+    NO_PACKET_RATE = enum.auto()
+    NOT_ON_HOST = enum.auto()
+    NO_FREE_VF = enum.auto()
+    NO_PARENT_INTERFACE = enum.auto()
+
+
+class BindCause(enum.Enum):
+    """Why Neutron did not bind a port."""
+
+    NO_DRIVER = enum.auto()
+    OTHER_SEGMENT = enum.auto()
+    NO_ADDRESS = enum.auto()
+    MAC_IN_USE = enum.auto()
+    OTHER = enum.auto()
+
+
+class Error(Exception):
+    """A subclass is a dataclass, whose fields fill in ``msg_fmt``."""
+
+    msg_fmt: ty.ClassVar[str]
+
+    def __str__(self) -> str:
+        return self.msg_fmt % vars(self)
+
+
+def is_any(*kinds: type[Exception]) -> abc.Callable[[Exception], bool]:
+    """A test for ``retrying``, whose older releases take no tuple of types."""
+    return lambda error: isinstance(error, kinds)
+
+
+@dataclasses.dataclass(eq=False)
+class _Explained(Error):
+    reason: str = ''
+    msg_fmt = '%(reason)s'
+
+
+# Neutron
+
+
+@dataclasses.dataclass(eq=False)
+class PortChanged(Error):
+    port_id: str = ''
+    msg_fmt = 'Port %(port_id)s has changed since it was read.'
+
+
+@dataclasses.dataclass(eq=False)
+class BindRefused(Error):
+    # The port as it was last seen.
+    port: port_demand.Port
+    cause: BindCause
+    msg_fmt = 'Neutron refused the change of binding: %(cause)s'
+
+
+class TooWeak(_Explained):
+    """Neutron's answers are no proof that a port is gone."""
+
+
+# Placement
+
+
+class NoRoom(_Explained):
+    """A resource provider cannot hold the amounts."""
+
+
+class GenerationConflict(_Explained):
+    """A concurrent request has changed the consumer or the provider."""
+
+
+class UnknownName(_Explained):
+    """A query names a trait or class that no provider has ever had."""
+
+
+class NotOnNode(Error):
+    msg_fmt = "The server's allocation is gone, or a move has taken it away."
+
+
+@dataclasses.dataclass(eq=False)
+class HeldByMigration(Error):
+    migration_id: str
+    msg_fmt = "Migration %(migration_id)s holds the server's allocation."
+
+
+@dataclasses.dataclass(eq=False)
+class UnusableProviderName(Error, ValueError):
+    name: str = ''
+    msg_fmt = 'The name %(name)r is not in the form host:agent:device.'
+
+
+class UncertainProvider(_Explained):
+    """No provider, or more than one, could be what carries a port."""
+
+
+class DiskMoveRefused(_Explained):
+    """A node's disk allocations cannot move until the operator acts."""
+
+
+# The compute host
+
+
+@dataclasses.dataclass(eq=False)
+class DoesNotFit(Error):
+    causes: abc.Sequence[Cause]
+    msg_fmt = 'The host cannot honour the guarantee: %(causes)s'
+
+
+@dataclasses.dataclass(eq=False)
+class PortBusy(Error):
+    port_id: str = ''
+    msg_fmt = 'Another thread of this service is working on port %(port_id)s.'
+
+
+class GuestKeepsPort(_Explained):
+    """Nothing shows that the guest has lost an interface for good."""
+
+
+# Commands
+
+
+class NotFound(_Explained):
+    """The operator named something that does not exist."""
