@@ -1,10 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The resource tracker's side of a shared disk pool.
+"""Book a node's disk on a shared pool, or on the node, as configured.
 
-The tracker only keeps a node from offering disk that it does not offer now.
-Every change between node and pool is a ``DiskMove``, which runs afterwards,
-outside the lock that claims wait for. The tracker's cached inventory is then
-out of date, but so is its generation, so it cannot undo the move.
+The resource tracker never moves the disk. It only leaves DISK_GB out for a
+node that does not offer it now. ``DiskMove`` does the move afterwards, outside
+the lock that claims wait for. That raises the provider generation, so the
+tracker cannot undo the move by writing its cached inventory.
 """
 
 from collections import abc
@@ -120,8 +120,8 @@ class DiskMove:
     def run(self, use_pool: bool) -> None:
         """Move the disk to the node's pool or, without one, to the node.
 
-        :raises: Refused, PortServiceUnavailable, or GenerationConflict if
-            the node never keeps still.
+        :raises: DiskMoveRefused, PortServiceUnavailable, or GenerationConflict
+            if concurrent requests defeat every attempt.
         """
         node = self._node
         pools = self._pools_of(node.uuid) if use_pool else {}
@@ -138,7 +138,8 @@ class DiskMove:
     def _attempt(self, target: str, name: str) -> None:
         node = self._node
         path = f'/resource_providers/{node.uuid}'
-        # First, so that its generation also guards the list of consumers.
+        # Read this first. If a consumer is added afterwards, the provider
+        # generation changes and the reshape fails.
         body = self._placement.get(f'{path}/inventories', 'inventories')
         inventories = body['inventories']
         is_right = (orc.DISK_GB in inventories) == (target == node.uuid)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The [port_resources] options."""
+"""Define the [port_resources] options."""
 
 from oslo_config import cfg
 

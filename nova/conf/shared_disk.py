@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The option that has a shared disk pool counted once."""
+"""Define the option that books instance disks on a shared pool."""
 
 from oslo_config import cfg
 

@@ -23,7 +23,10 @@ TRACKER_LOCK = 'compute_resources'
 
 
 class PortClaims:
-    """The caller holds the server's lock, and saves the instance."""
+    """Claims and frees the PCI devices of one server's ports.
+
+    The caller holds the server's lock, and saves the instance.
+    """
 
     def __init__(
         self, context: nova_context.RequestContext,

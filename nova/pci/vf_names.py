@@ -22,8 +22,9 @@ if ty.TYPE_CHECKING:
 
 Reported = dict[str, ty.Any]
 
-# Marks a network VF whose PF's name was looked for in vain. A host that writes
-# this claims such a VF for a guaranteed port, which an older one may not do.
+# Marks a network VF whose PF's name could not be found. It tells the scheduler
+# that this host claims such a VF for a guaranteed port, which an earlier
+# release of the series does not.
 _NAMELESS = 'parent_ifname_unknown'
 
 

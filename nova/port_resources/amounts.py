@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The nodes and the disks in an allocation. No I/O happens here."""
+"""Find the nodes and the disks in an allocation. No I/O happens here."""
 
 import os_resource_classes as orc
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A Neutron port as a typed demand on Placement. No I/O happens here."""
+"""Parse a port's resource request and its providers. No I/O happens here."""
 
 import collections
 from collections import abc
@@ -177,7 +177,11 @@ def providers_in(profile: abc.Mapping[str, ty.Any] | None) -> frozenset[str]:
 
 
 def is_disowned(port: Port, host: str) -> bool:
-    """Whether the port has lost its device id, yet is still bound there."""
+    """Whether the port's device id is empty, yet it is bound to the host.
+
+    This happens when someone clears only the device id in Neutron. The guest
+    may still be using the port.
+    """
     return not port['device_id'] and (
         port.get(constants.BINDING_HOST_ID) == host)
 

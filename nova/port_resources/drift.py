@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What a server's ports want against what it holds. No I/O happens here."""
+"""Compare a server's allocation with its ports. No I/O happens here."""
 
 from collections import abc
 import dataclasses
@@ -28,13 +28,15 @@ class Drift:
             for slot, amount in (self.held - self.wanted).items()})
 
     def spare(self, resource_class: str) -> int:
-        """What is held beyond ports and flavor; negative if the flavor lacks.
+        """The amount held beyond what the ports and the flavor request.
+
+        It is negative if too little is left for the flavor.
         """
         beyond_ports = sum(self._beyond_ports(resource_class))
         return beyond_ports - self.flavor.get(resource_class, 0)
 
     def may_be_the_flavors(self, slot: port_demand.Slot) -> bool:
-        """Whether the surplus could as well lie on another provider."""
+        """Whether the slot's apparent surplus may be the flavor's share."""
         return (
             slot.resource_class in self.flavor and
             len(self._beyond_ports(slot.resource_class)) > 1)
@@ -81,8 +83,9 @@ def share_of(
         if slot.provider in leaving.former_providers:
             amount = surplus - _perhaps_held(staying, slot)
         else:
-            # No more than its own: the rest may be a sibling's raise that
-            # Neutron has booked and not yet committed.
+            # Free no more than the port's own amount. Neutron may have raised
+            # the allocation for another port's new policy, and not yet
+            # committed that change.
             amount = min(surplus, own[slot])
         share[slot] = max(0, min(amount, spare[slot.resource_class]))
         spare[slot.resource_class] -= share[slot]

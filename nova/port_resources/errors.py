@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The errors that our modules raise to each other.
+"""Define the errors that our modules raise to each other.
 
 None of them crosses RPC or reaches a user. Those that do are in
 ``nova.exception``.
@@ -71,7 +71,8 @@ class BindRefused(Error):
 
 
 class TooWeak(_Explained):
-    """Neutron's answers are no proof that a port is gone."""
+    """Neutron may be hiding ports from us, so a missing one may still exist.
+    """
 
 
 # Placement
@@ -129,7 +130,7 @@ class PortBusy(Error):
 
 
 class GuestKeepsPort(_Explained):
-    """Nothing shows that the guest has lost an interface for good."""
+    """The guest may still have the interface, or may get it back."""
 
 
 # Commands

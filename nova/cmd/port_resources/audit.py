@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""``audit``: find the drift of a whole cloud."""
+"""``audit``: compare every server's allocation and devices with its ports."""
 
 from collections import abc
 import dataclasses
@@ -24,7 +24,7 @@ _ADVICE = {
 
 
 class HostAudit:
-    """The reads for one host."""
+    """Reads and checks the servers of one host."""
 
     def __init__(
         self, cloud: cloud_module.Cloud, host: cloud_module.Host,
@@ -51,18 +51,19 @@ class Suspect:
     audit: HostAudit
     server_id: str
     node_id: str
-    # Everything that was seen, and what of it was still there at last look.
+    # Every finding so far, and those that the latest read still showed.
     seen: list[server_findings.Finding]
     remaining: list[server_findings.Finding]
     # Why findings of a kind remain, by kind and port.
     reasons: dict[tuple[Kind, str | None], str] = dataclasses.field(
         default_factory=dict)
-    # From the first look: what a repair would take, and the lost ports of it.
+    # From the first read: the ports and devices that a repair would take from
+    # the server, and its ``ServerState.lost_port_ids``.
     at_stake: frozenset[str] = frozenset()
     lost_port_ids: abc.Set[str] = frozenset()
 
     def look(self) -> server_state.ServerState | None:
-        """Look again. Returns None if it is gone, or not settled."""
+        """Read the server again. Returns None if it is gone or busy."""
         state = self.audit.survey.state(self.server_id)
         if state is None:
             self.remaining = []
@@ -119,16 +120,17 @@ def scan(
         suspects = []
         for state in audit.survey.states(ids):
             progress.report(
-                _('Host %(number)d of %(hosts)d, %(servers)d servers checked')
+                _('Host %(number)d of %(hosts)d, %(servers)s checked')
                 % {'number': number, 'hosts': len(hosts),
-                   'servers': result.checked})
+                   'servers': output.servers(result.checked)})
             if not state.is_settled:
                 result.skipped.append(state.instance.uuid)
                 continue
             result.checked += 1
             if audit.findings(state):
                 suspects.append(state.instance.uuid)
-        # A batch takes long enough for an attach to begin and end inside it.
+        # Read these again. An attach can begin and end while a batch is read,
+        # and would then be reported as drift.
         for state in audit.survey.states(suspects):
             if state.is_settled and (found := audit.findings(state)):
                 result.suspects.append(Suspect(
@@ -141,10 +143,11 @@ def scan(
 def render(report: abc.Mapping[str, ty.Any]) -> str:
     drifts = report['drifts']
     summary = _(
-        '%(checked)d servers checked, %(skipped)d skipped as busy. '
-        '%(found)d differences found, %(repaired)d repaired.') % {
-            'checked': report['checked'], 'skipped': len(report['skipped']),
-            'found': len(drifts),
+        '%(checked)s checked, %(skipped)d skipped as busy. '
+        '%(found)s found, %(repaired)d repaired.') % {
+            'checked': output.servers(report['checked']),
+            'skipped': len(report['skipped']),
+            'found': output.differences(len(drifts)),
             'repaired': sum(drift['repaired'] for drift in drifts)}
     if not drifts:
         return summary
@@ -159,7 +162,8 @@ def render(report: abc.Mapping[str, ty.Any]) -> str:
 
 
 def _identity(finding: server_findings.Finding) -> abc.Hashable:
-    # A partial repair changes a slot's amounts and ports, not what it is.
+    # A partial repair changes the amounts and ports of a finding about an
+    # allocation, so those do not identify it.
     port = None if finding.kind in server_findings.IN_PLACEMENT else (
         finding.port)
     return finding.kind, port, finding.provider, finding.resource

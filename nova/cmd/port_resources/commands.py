@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The arguments, output formats and exit codes of the commands."""
+"""Define the commands' arguments, output formats and exit codes."""
 
 from collections import abc
 import typing as ty

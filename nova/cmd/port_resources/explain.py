@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""``explain``: a dry run of the candidate walk. It writes nothing."""
+"""``explain``: say whether a port could be attached, and write nothing."""
 
 from collections import abc
 import typing as ty
@@ -84,7 +84,11 @@ def _obstacles(
 
 
 class _Walk:
-    """Placement's own candidates decide; the links' figures say why."""
+    """Says for each link whether the port fits and, if not, why.
+
+    The allocation candidates decide whether it fits. The inventories and
+    usages only supply the reason.
+    """
 
     def __init__(
         self, cloud: cloud_module.Cloud, host: cloud_module.Host,

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Results go to standard output, and all else to standard error."""
+"""Print results to standard output, and everything else to standard error."""
 
 from collections import abc
 import logging
@@ -8,6 +8,8 @@ import time
 
 import prettytable
 
+from nova.i18n import _
+
 PROGRESS_SECONDS = 2
 
 
@@ -15,8 +17,16 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def servers(count: int) -> str:
+    return _('1 server') if count == 1 else _('%d servers') % count
+
+
+def differences(count: int) -> str:
+    return _('1 difference') if count == 1 else _('%d differences') % count
+
+
 def keep_logs_out_of_results() -> None:
-    """With no log file configured, oslo.log writes to standard output."""
+    """Move logs to stderr. Without a log file, oslo.log uses stdout."""
     for handler in logging.getLogger().handlers:
         if isinstance(handler, logging.StreamHandler) and (
             handler.stream is sys.stdout

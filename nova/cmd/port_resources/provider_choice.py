@@ -57,7 +57,7 @@ def choose(
     group: port_demand.Group, node_links: abc.Iterable[link_providers.Link],
     port: port_demand.Port, parent: str | None,
 ) -> link_providers.Link:
-    """The one link that must be carrying the group.
+    """Return the only provider that can be carrying the request group.
 
     :param parent: the PF of the port's VF, if it has one.
     """

@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """``audit --repair``: the periodic task's repairs, finished in one run.
 
-This process cannot take a server's lock. In its place it uses the record that
-an attach or detach keeps while it runs, and Placement's generations.
+This process cannot take a server's lock. To stay clear of concurrent requests
+it checks the journal record that a running attach or detach keeps, and relies
+on Placement's consumer generations.
 """
 
 import collections
@@ -30,7 +31,7 @@ from nova.port_resources import errors
 
 CONF = nova.conf.CONF
 
-# Booking a port, then dropping what it held before, takes two.
+# One round books a port, and a second frees what it held before.
 ROUNDS = 3
 PROBE_SECONDS = 10
 
@@ -101,7 +102,8 @@ class Repair:
         return self._host_obstacles[host.name]
 
     def _look(self, suspect: audit.Suspect) -> server_state.ServerState | None:
-        """The server's state, if its books need repair and can be touched."""
+        """Return the state if the server is idle and Placement needs repair.
+        """
         state = suspect.look()
         if not any(finding.kind in _IN_BOOKS for finding in suspect.remaining):
             return None
@@ -111,7 +113,10 @@ class Repair:
         return state
 
     def _is_attaching(self, suspect: audit.Suspect) -> bool:
-        """Stock Nova keeps no record but the instance action's event."""
+        """Whether an attach or detach is running on a host we cannot ask.
+
+        Stock Nova keeps no journal, so only the instance action shows it.
+        """
         host = suspect.audit.host
         running = any(
             not event.finish_time
@@ -127,8 +132,8 @@ class Repair:
         seconds = CONF.port_resources.audit_settle_time
         output.say(_(
             'Waiting %(seconds)d s to rule out changes in progress on '
-            '%(servers)d server(s).') % {
-                'seconds': seconds, 'servers': servers})
+            '%(servers)s.') % {
+                'seconds': seconds, 'servers': output.servers(servers)})
         time.sleep(seconds)
 
     def _repair_books(
@@ -156,7 +161,8 @@ class Repair:
         ):
             return True
         except exception.PortServiceUnavailable as outage:
-            # It may concern this server alone. If not, the next look fails.
+            # The failure may concern only this server. In a real outage the
+            # next read fails too, which ends the command.
             message = outage.format_message()
             suspect.explain(_IN_BOOKS, message)
             self._cloud.errors.append(

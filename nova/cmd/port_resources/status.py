@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What ``nova-status upgrade check`` says about port resources."""
+"""Check port resources for ``nova-status upgrade check``."""
 
 from collections import abc
 

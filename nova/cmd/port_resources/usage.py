@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""``usage``: how full each link and each shared disk pool is."""
+"""``usage``: show how full each link and each shared disk pool is."""
 
 import collections
 from collections import abc
@@ -82,7 +82,7 @@ def _table(kind: str, rows: abc.Iterable[abc.Mapping[str, ty.Any]]) -> str:
 
 
 def bar(booked: int, capacity: int) -> str:
-    """Shows as empty or as full only what really is."""
+    """Draw a usage bar, which is never rounded to empty or to full."""
     if booked > capacity:
         return f'[{"!" * BAR_WIDTH}] ' + _('over-booked')
     share = booked / capacity if capacity else 1

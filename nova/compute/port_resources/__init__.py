@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The compute service's side of ports with a guarantee."""
+"""The compute service's code to attach, detach, claim and audit ports."""

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Change a server's allocation on one node, though the server may move."""
+"""Change a server's allocation on one node, safely against a concurrent move.
+"""
 
 from collections import abc
 
@@ -15,7 +16,7 @@ from nova.scheduler.client.port_resources import writes as allocation_writes
 
 LOG = logging.getLogger(__name__)
 
-# From what a consumer holds to the part of it that is to be freed.
+# Takes a consumer's amounts and returns the part of them to free.
 Share = abc.Callable[[port_demand.Amounts], port_demand.Amounts]
 
 FIRST_GENERATION = 1
@@ -27,7 +28,7 @@ _ACTIVE = [
 
 
 class Booking:
-    """An addition to the allocation, which can be undone from the start."""
+    """An addition to the allocation. ``cancel`` is safe at any point."""
 
     def __init__(
         self, allocation: 'ServerAllocation', amounts: port_demand.Amounts,
@@ -42,20 +43,21 @@ class Booking:
         self._change.apply(self._add, held)
 
     def cancel(self) -> None:
-        """Give back what was added, if anything. Only one call counts."""
+        """Free what was added, if anything. Further calls do nothing."""
         write = None if self._cancelled else self._change.outcome()
         if write:
             self._cancelled = True
             self._allocation.free(
-                # Counting from the write keeps a migration, which may have
-                # taken the allocation before it, from losing its own.
+                # A migration may have copied the allocation before our write.
+                # Free only what it holds beyond the amounts that we read, or
+                # it would lose resources of its own.
                 lambda held: self._amounts & (held - write.base.amounts),
                 unless_moved=lambda held: self._amounts)
             if write.base.generation == FIRST_GENERATION:
                 self._allocation.withdraw_overwrite()
 
     def write_off(self) -> None:
-        """It has been given back by other means."""
+        """Disable ``cancel``, because the caller has freed the amounts."""
         self._cancelled = True
 
     def _add(self, held: placement_api.Allocation) -> port_demand.Amounts:
@@ -93,7 +95,8 @@ class ServerAllocation:
                 if self.node_id in held.providers else held.amounts)
 
         def plan(held: placement_api.Allocation) -> port_demand.Amounts:
-            # Asked after the read: a later move changes the generation.
+            # Check after reading the allocation. A move that starts later
+            # changes the consumer generation, so our write fails.
             if migration := self._holding_migration():
                 raise errors.HeldByMigration(migration.uuid)
             return without(unless_moved or share)(held)
@@ -111,7 +114,7 @@ class ServerAllocation:
                 self.withdraw_overwrite()
 
     def is_leaving(self) -> bool:
-        """Whether a move of the server is under way, or has overtaken us."""
+        """Whether the server is moving, or has moved since it was loaded."""
         if active_migrations(self._context, instance_uuid=self.server_id):
             return True
         server = objects.Instance.get_by_uuid(
@@ -119,11 +122,13 @@ class ServerAllocation:
         return (server.host, server.node) != self._location
 
     def withdraw_overwrite(self) -> None:
-        """Take back a write that landed on the allocation of a destination.
+        """Remove our write if it replaced the allocation of a destination.
 
-        A move deletes the server's consumer and makes a new one, whose
-        generations start again. So a write delayed for a whole scheduling can
-        pass the guard. The destination's audit restores what it replaced.
+        We read the allocation at generation 1. A move then deletes the
+        server's consumer, and the scheduler creates a new one on the
+        destination, also at generation 1. Our delayed write passes the
+        generation check and replaces that allocation. Once we have removed
+        ours, the destination's audit restores the right one.
         """
         migration = self._holding_migration()
         if migration:
@@ -151,8 +156,8 @@ class ServerAllocation:
             migrations = active_migrations(
                 self._context, instance_uuid=self.server_id)
         except Exception:
-            # An undo must go on without the database. The server is hardly
-            # moving, as a move needs the database too.
+            # An undo must work while the database is down. Assume that the
+            # server is not moving, since a move needs the database too.
             LOG.exception('Could not look for migrations.')
             return None
         for migration in migrations:

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The compute service's side of ports that were made before scheduling.
+"""Build a server with the ports that the conductor made before scheduling.
 
-It adopts them in place of making its own, and leaves them for the next host
-if it cannot build the server.
+The compute service adopts these "early" ports instead of creating its own, and
+leaves them for the next host if the build is rescheduled.
 """
 
 from collections import abc
@@ -86,7 +86,8 @@ def adopting(build: Method) -> Method:
 def discarding_on_failure(build: Method) -> Method:
     """Decorate ``ComputeManager._do_build_and_run_instance``.
 
-    Some of its exits clean up no ports, as there used to be none by then.
+    Some of its failure paths delete no ports, because in stock Nova none exist
+    yet at that point.
     """
 
     @functools.wraps(build)
@@ -115,7 +116,7 @@ def network_api(
 
 
 class _AdoptingAPI(upstream.NetworkAPI):
-    """Upstream's allocation, with the early ports as the ones that it made."""
+    """Runs ``allocate_for_instance`` with the early ports, not new ones."""
 
     def __init__(
         self, shared: neutron.API, instance: 'objects.Instance', build: _Build,
@@ -187,7 +188,8 @@ class _AdoptingAPI(upstream.NetworkAPI):
             changes['description'] = ''
         bound = self._binder.bind(
             port, changes, self._as_booked(port), may_readdress=True)
-        # Neutron books a change of policy only once the port is bound.
+        # Check again. Neutron updates the allocation only for a bound port, so
+        # a policy change just before the bind would go unbooked.
         self._as_booked(bound)
         return bound
 

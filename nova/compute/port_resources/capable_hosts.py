@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Which compute hosts run the series, asked as seldom as is safe."""
+"""Ask compute hosts whether they run this patch series, and cache answers."""
 
 from collections import abc
 import dataclasses
@@ -22,8 +22,8 @@ LOG = logging.getLogger(__name__)
 # All in seconds.
 PROBE_TIMEOUT = 10
 RECENT = 60
-# A survey may believe a yes for longer, because no host is given a build on
-# the strength of it.
+# A survey may reuse a positive answer for longer, because the host that is
+# chosen for a build is always asked again.
 SURVEY_TRUSTS_YES = 600
 
 # Host name to its answer, or to None if it gave none.
@@ -57,7 +57,7 @@ class SeriesHosts:
         self, context: nova_context.RequestContext, hosts: abc.Iterable[str],
         max_age: float = 0,
     ) -> Answers:
-        """Ask those hosts of the context's cell that have not just answered.
+        """Ask hosts of the context's cell, reusing answers up to ``max_age``.
         """
         names = set(hosts)
         if len(names) == 1 and not max_age:

@@ -67,9 +67,9 @@ class InterfaceDetach:
         self, server: local_server.LocalServer,
         release: port_release.PortRelease,
     ) -> None:
-        # After any fault the record stays, and the audit finishes the detach.
-        # There is no way back: libvirt removes the interface from the saved
-        # XML and from the host's switch even if the guest does not let go.
+        # After a failure the journal record stays, and the audit finishes the
+        # detach. It cannot be undone: libvirt removes the interface from the
+        # saved XML and the host's switch even if the guest keeps it.
         pending = journal.begin(
             self._context, self._server_id, journal.Kind.DETACH,
             self._port_id, release.is_users_port())
@@ -119,8 +119,9 @@ def port_deleted(
                 if server.is_here:
                     recovery.finish_departure(server, port_id)
 
-    # Neither the lock nor the guest is waited for in this thread: the lock's
-    # holder may itself be waiting for a later event of the same batch.
+    # This thread must not wait for the lock or the guest. Events are handled
+    # in order, and the operation that holds the lock may be waiting for a
+    # later event of the same batch.
     try:
         try:
             record(wait=False)

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Take one port's interface out of a guest, which may be slow to let go."""
+"""Unplug one port's interface from a guest, which may be slow to release it.
+"""
 
 import time
 
@@ -35,9 +36,10 @@ _REPLACING_GUEST = frozenset({
 
 
 def await_steady_guest(server: local_server.LocalServer, port_id: str) -> None:
-    """Wait until an unplug would last.
+    """Wait for any task that could put the interface back in the guest.
 
-    :raises: GuestKeepsPort if it would not, or InstanceNotFound.
+    :raises: GuestKeepsPort if the interface could still come back, or
+        InstanceNotFound.
     """
     instance = server.instance
     watch = timeutils.StopWatch(TASK_SECONDS).start()
@@ -122,11 +124,11 @@ def _unplug_device(
 
 
 def _mac_address(server: local_server.LocalServer, port_id: str) -> str | None:
-    """None for a port that is gone and has no row, so was never plugged."""
+    """Return the MAC address, or None without a port and a VIF row."""
     for row in journal.rows_of(server.context, server.instance.uuid):
         if row.uuid == port_id:
             return row.address
-    # The port's next server destroys the row.
+    # A server that has attached the port since has destroyed our row.
     return (server.neutron.port(port_id) or {}).get('mac_address')
 
 

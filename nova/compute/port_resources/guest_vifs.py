@@ -52,7 +52,7 @@ def describe(vif: model.VIF) -> str:
 def for_device(
     port_id: str, mac: str, device: 'objects.PciDevice',
 ) -> list[model.VIF]:
-    """Enough of a lost VIF to unplug its device, in each possible form.
+    """Build minimal VIFs, one for each vNIC type, to unplug a device.
 
     The list is empty for a vDPA device, whose VIF needs Neutron's details.
     """

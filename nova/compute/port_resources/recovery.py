@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Clean up after a port that left by itself, or an operation cut short.
+"""Clean up after an interrupted operation, or a port that left its server.
 
-A port keeps its record until the guest has let go of it, so that the audit
-shows it and tries again.
+A port has "departed" if Neutron deleted it, or took it from the server,
+without a detach. Its journal record stays until the guest has released the
+interface, so that the audit reports it and tries again.
 """
 
 from oslo_log import log as logging
@@ -23,13 +24,15 @@ LOG = logging.getLogger(__name__)
 
 
 def release_departed(server: local_server.LocalServer, port_id: str) -> None:
-    """Let go of a port that Neutron has deleted or given to another."""
+    """Free all that a port holds, once Neutron has deleted or reassigned it.
+    """
     record_departure(server, port_id)
     finish_departure(server, port_id)
 
 
 def record_departure(server: local_server.LocalServer, port_id: str) -> None:
-    """Free the port's allocation, which need not wait for the guest."""
+    """Record a detach and free the allocation, without waiting for the guest.
+    """
     release = port_release.PortRelease(server, port_id)
     if not release.is_known():
         return
@@ -52,7 +55,7 @@ def finish_departure(server: local_server.LocalServer, port_id: str) -> None:
 def release_if_departed(
     server: local_server.LocalServer, port_id: str,
 ) -> None:
-    """Like :func:`release_departed`, for a port that is merely not listed."""
+    """Call :func:`release_departed` if Neutron confirms the port has left."""
     if not neutron_view.confirm_absence(
         server.context, server.neutron, server.instance, [port_id],
     ):
@@ -63,7 +66,7 @@ def unplug(
     server: local_server.LocalServer, release: port_release.PortRelease,
     pending: journal.Pending,
 ) -> None:
-    """Unplug the port of a recorded operation, once that would last.
+    """Unplug a recorded operation's port, once no task can plug it back.
 
     :raises: InterfaceDetachFailed, PortBusy or InstanceNotFound.
     """
@@ -83,7 +86,7 @@ def unplug(
 def roll_back(
     server: local_server.LocalServer, pending: journal.Pending,
 ) -> None:
-    """Bring an operation that was cut short to "fully detached".
+    """Finish an interrupted attach or detach by fully detaching the port.
 
     Whoever asked for an attach got an error, and whoever asked for a detach
     wants it finished.

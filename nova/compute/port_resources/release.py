@@ -21,7 +21,7 @@ from nova.scheduler import utils as scheduler_utils
 
 
 class PortRelease:
-    """The steps of letting go of a port. Each can safely be run again."""
+    """The steps that release a port. Each can safely be run again."""
 
     def __init__(
         self, server: local_server.LocalServer, port_id: str,
@@ -104,19 +104,24 @@ class PortRelease:
         return [port_id for port_id in departed if port_id != self._port_id]
 
     def finish_departed(self) -> None:
-        """Once it is unplugged, free the rest for a port that is not ours."""
+        """Free what an unplugged port holds, if it has left the server."""
         self.free_departed()
         self.forget()
 
     def free_departed(self) -> None:
-        """Free the allocation of a port that is not ours any more."""
-        # A deleted port's amounts are gone with it, but not its providers.
+        """Free the allocation of a port that has left the server."""
+        # A deleted port's amounts are unknown, but the cached binding profile
+        # still names its providers.
         undo.attempt(
             self._free_providers,
             port_demand.providers_in(self._profile(None)))
 
     def free_unclaimed(self) -> None:
-        """For a port whose policy changed as it left: it may be anywhere."""
+        """Free, on every provider, the network resources no other port needs.
+
+        This is for a port whose policy changed while it was being unbound,
+        because Neutron may have moved its allocation to any provider.
+        """
         self._free_providers(self._server.allocation.read().providers)
 
     def _free_providers(self, providers: abc.Set[str]) -> None:
@@ -149,7 +154,7 @@ class PortRelease:
         return [row for row in rows if row.uuid == self._port_id]
 
     def _ports(self, has_left: bool = False) -> list[port_demand.Port]:
-        """The server's ports, with a proof that the listing lacks none.
+        """List the server's ports, and confirm that any missing one is gone.
 
         :param has_left: the caller has shown that this port is gone.
         """
@@ -203,7 +208,7 @@ class PortRelease:
         rows = self._rows()
         for row in rows:
             row.destroy()
-        # The port's next server may have destroyed the row already.
+        # A server that has attached the port since may have destroyed the row.
         macs = {row.address for row in rows} or (
             {self.vif['address']} if self.vif else set())
         if self._drop_device_metadata(macs):

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Both ends of the compute RPC calls that only this series has.
+"""Send and serve the compute RPC calls that only this patch series has.
 
 They live in a namespace of their own, because raising upstream's service or
 RPC version would keep stock Nova from starting after a rollback.

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A server on this compute host, locked and freshly loaded."""
+"""Lock a server on this compute host, and load its current state."""
 
 from collections import abc
 import contextlib
@@ -108,7 +108,7 @@ class LocalServer:
 
     @contextlib.contextmanager
     def unlocked(self, after: float = 0) -> abc.Iterator[None]:
-        """Let others have the server if the block takes more than so long.
+        """Release the server's lock if the block outlasts ``after`` seconds.
 
         In that case ``instance`` is loaded again, in place, and loses any
         change that was not saved.

@@ -86,8 +86,8 @@ class BookedPFs:
     ) -> _Result:
         """Claim on the booked links, or failing that on others of the host."""
         ports = self._guaranteed_ports(live)
-        # In the older request format a group's id is its port's, and upstream
-        # has pinned the request. Those pins it keeps current by itself.
+        # In the older request format a group has its port's id. Upstream pins
+        # those requests and updates the pins itself, so keep them.
         upstream_pins = self.provider_mapping or {}
         clear_pins(self.instance, keep=upstream_pins)
         try:
@@ -107,7 +107,8 @@ class BookedPFs:
         bookings = self._bookings(ports, names)
         node_uuid = providers[0]['root_provider_uuid']
         supply = vf_supply.Supply.of_node(self.context, node_uuid)
-        # No other link would give a whole PF that the host lacks.
+        # A port that takes a whole PF is rebooked only if its link cannot bind
+        # it. Another link would not help a host without a free PF.
         movable = [
             ports[port_id] for port_id, (port, link) in bookings.items()
             if port.takes_vf or not port.binds(link)]

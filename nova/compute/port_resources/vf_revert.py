@@ -59,8 +59,9 @@ def match_source_vfs(
             and (uuid == guess or
                  groups[port_id].required_traits <= traits(uuid))]
 
-    # No mapping agrees with the parents if stock Nova took a VF from another
-    # PF than it booked. The ports must then go on saying what Placement holds.
+    # First require each provider to be the PF of the port's VF. If stock Nova
+    # took a VF from another PF than it booked, no mapping passes. Then drop
+    # that condition, since the ports must match the allocation.
     held = _amounts(groups, guessed)
     for by_parent in (True, False):
         choices = itertools.product(*(options(p, by_parent) for p in groups))

@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Read, create and bind Neutron ports, and keep the info cache."""
+"""The code that reads, creates and binds ports, and keeps the info cache."""

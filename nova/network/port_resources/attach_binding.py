@@ -30,10 +30,10 @@ _BIND_INPUTS = (
 
 
 class PortBinder(info_cache.OperationAPI):
-    """Runs upstream's ``allocate_for_instance`` on what is already known.
+    """Runs upstream's ``allocate_for_instance`` for one attach.
 
-    The overrides answer its reads from this attach's own, guard its write,
-    and leave undoing to the caller.
+    The overrides reuse what the attach has already read, make the bind
+    conditional on the port's revision, and leave the undo to the caller.
     """
 
     def __init__(
@@ -126,7 +126,7 @@ class PortBinder(info_cache.OperationAPI):
                 self.cache.store(vifs.values())
 
     def undo_bind(self) -> None:
-        """Put a user's port back, unless it is another's; delete our own.
+        """Delete a port that Nova made, or restore a user's if we hold it.
 
         Afterwards ``latest`` is the port as it last was.
         """
@@ -152,14 +152,15 @@ class PortBinder(info_cache.OperationAPI):
         self.port = self.latest = port
 
     def _read_networks(self) -> None:
-        """One read serves the other VIFs too, when the cache is rebuilt."""
+        """Read the port's network, and those that the cache rebuild needs."""
         network_id = self.port.get('network_id') or self._request.network_id
         if not network_id:
             return
         self.read_networks([network_id, *(
             vif['network']['id'] for vif in self.cache.vifs.values()
             if vif['network'])])
-        # Users can see their own networks. Of any other, Neutron is asked.
+        # A user can always see the project's own network. For any other,
+        # upstream's check asks Neutron with the user's token.
         network = self.networks.get(network_id)
         if network and network['tenant_id'] == self._context.project_id and (
             not network.get('router:external')
@@ -200,7 +201,8 @@ class PortBinder(info_cache.OperationAPI):
     ) -> port_demand.Port:
         port = copy.deepcopy(self.port)
         if not self._is_users_port:
-            # It has had our device id from birth, and is not "in use".
+            # Nova created it with the server's device id, which upstream would
+            # reject as "in use".
             port['device_id'] = ''
         return port
 
@@ -266,7 +268,7 @@ class PortBinder(info_cache.OperationAPI):
         return self.latest
 
     def _destroy_former_row(self) -> None:
-        """The port is ours, but its last server may not have cleaned up yet.
+        """Destroy a VIF row that the port's previous server still has.
 
         That server's VIF row would make ours a duplicate.
         """
@@ -276,7 +278,7 @@ class PortBinder(info_cache.OperationAPI):
             row.destroy()
 
     def _send_bind(self, changes: dict[str, object]) -> port_demand.Port:
-        """Bind, guarded by the port's revision so as to overwrite nobody."""
+        """Bind only if no concurrent request has changed the port."""
         port = self.port
         for _attempt in range(BIND_ATTEMPTS):
             try:
@@ -332,7 +334,7 @@ class PortBinder(info_cache.OperationAPI):
         with self.cache.locked():
             ports = self.client.ports_of(self._instance.uuid)
             if not self._is_users_port:
-                # A create that the client sent twice leaves a twin.
+                # If the client resent the create, there is a duplicate port.
                 twins = port_binding.delete_never_bound(
                     self.client, ports, self.port['network_id'], spare=())
                 ports = [port for port in ports if port['id'] not in twins]
@@ -344,7 +346,7 @@ class PortBinder(info_cache.OperationAPI):
 
 
 def _is_neutrons_answer(error: BaseException | None) -> bool:
-    """Whether Neutron is done with the request that failed so."""
+    """Whether the error is Neutron's reply, so the request has ended."""
     return isinstance(error, neutron_exceptions.NeutronClientException) and (
         http.HTTPStatus.BAD_REQUEST <= error.status_code <=
         http.HTTPStatus.INTERNAL_SERVER_ERROR)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The writes that bind a port to a host, and that unbind it again."""
+"""Bind a port to a host in Neutron, and unbind it again."""
 
 from collections import abc
 import contextlib
@@ -111,7 +111,7 @@ def unbind(
             client, port, restore, device_id='',
             **(dns_name if has_dns and not publishes_name else {}))
     except errors.BindRefused as refusal:
-        # Nothing about an unbind is the user's to correct.
+        # The user cannot correct a refused unbind, so report an outage.
         raise exception.PortServiceUnavailable(service='Neutron') from refusal
     if publishes_name:
         try:
@@ -126,8 +126,9 @@ def forestall_bind(
 ) -> port_demand.Port:
     """Keep a bind that got no answer from taking effect later.
 
-    The bind is guarded by the port's revision, which only a real change uses
-    up: so give the port to the server, for the caller to take back.
+    The bind may still reach Neutron, but is conditional on the port's
+    revision. Only a real change raises that, so set the port's device id. The
+    delayed bind then fails with 412, and the caller unbinds the port.
 
     :returns: the port as it is afterwards; empty if it is gone.
     """

@@ -12,7 +12,10 @@ from nova.port_resources import demand as port_demand
 
 
 def check(instance: 'objects.Instance', bound: port_demand.Port) -> None:
-    """Judge the admin's view of a new port, from the reply to its bind."""
+    """Raise if a new port has a resource request that is not booked.
+
+    :param bound: the reply to the port's bind, which is an admin's view.
+    """
     if port_demand.PortDemand.from_port(bound).unmapped_groups:
         raise exception.NetworksWithQoSPolicyNotSupported(
             instance_uuid=instance.uuid, network_id=bound['network_id'])

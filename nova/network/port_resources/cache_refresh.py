@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Keep upstream's refreshes of the info cache from doing harm."""
+"""Correct the VIFs that upstream's refreshes of the info cache return."""
 
 from collections import abc
 import functools
@@ -61,8 +61,8 @@ def _check_refresh(
     before: list[model.VIF], after: model.NetworkInfo,
 ) -> model.NetworkInfo:
     had, has = {vif['id'] for vif in before}, {vif['id'] for vif in after}
-    # Unrescue restores the interfaces that the guest had before the rescue,
-    # and it takes the VIF to unplug one whose port was deleted meanwhile.
+    # Keep the VIF of a port that was deleted during a rescue. Unrescue
+    # restores its interface, and the driver needs the VIF to unplug it.
     kept = [
         vif for vif in before
         if vif['id'] not in has and instance.vm_state == vm_states.RESCUED]

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Neutron's API, with an outage told apart from every real answer."""
+"""Call Neutron's API, and tell an outage apart from a real answer."""
 
 from collections import abc
 import contextlib

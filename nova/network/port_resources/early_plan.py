@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The networks of a new server: which get their ports early, and how."""
+"""Decide which ports of a new server to create before scheduling, and do so.
+"""
 
 from collections import abc
 import dataclasses
@@ -50,7 +51,8 @@ class Wanted:
 @dataclasses.dataclass(frozen=True)
 class Plan:
     early: tuple[Wanted, ...] = ()
-    # Some of them could just as well be left to the compute service.
+    # Whether ``early`` has ports without a guarantee, which the compute
+    # service could create instead.
     includes_plain: bool = False
     # A network may have a guarantee, which a stock host would ignore.
     in_doubt: bool = False
@@ -194,7 +196,7 @@ class BootNetworks:
             for request in requests if request.network_id in networks)
 
     def _is_guaranteed(self, network: port_demand.Network) -> bool | None:
-        """None if the policy is hidden from all that this service can use."""
+        """Returns None if none of our credentials can read the policy."""
         if self._has_credentials:
             try:
                 return guaranteed_networks.is_guaranteed(

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The ports that Nova makes for a server before it has a host.
+"""Record and clean up the ports that Nova makes before a server has a host.
 
 Such a port has the server as its ``device_id`` from the start, and a marker as
 its description until a compute service adopts it. So Neutron alone can say

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Whether the ports of a network inherit a guarantee."""
+"""Find out whether the ports of a network inherit a guarantee."""
 
 from nova import context as nova_context
 from nova.network import neutron

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A server's network info cache, rebuilt with a fixed number of requests."""
+"""Rebuild a server's network info cache with a fixed number of requests."""
 
 from collections import abc
 import contextlib
@@ -26,8 +26,7 @@ Resource = dict[str, ty.Any]
 
 @dataclasses.dataclass(frozen=True)
 class Snapshot:
-    """Answers upstream's questions about one port from what was read for all.
-    """
+    """A stand-in Neutron client that answers from data read in bulk."""
 
     networks: abc.Mapping[str, port_demand.Network]
     subnets: abc.Sequence[Resource] = ()
@@ -96,7 +95,7 @@ class OperationAPI(upstream.NetworkAPI):
 
 
 class VifCache:
-    """Changes are made inside :meth:`locked`."""
+    """A server's network info cache. Change it only inside :meth:`locked`."""
 
     def __init__(
         self, context: nova_context.RequestContext,

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The record of an attach or detach that has begun and not ended.
+"""Record each attach or detach for as long as it has not ended.
 
 No driver can list a guest's interfaces, so after a crash nothing else tells a
 finished operation from one that stopped half-way. The record is an extra
@@ -72,7 +72,11 @@ class Pending:
     def is_overtaken(
         self, rows: abc.Iterable['objects.VirtualInterface'],
     ) -> bool:
-        """Whether stock Nova has attached the port anew since the crash."""
+        """Whether the record is obsolete, as the port was attached again.
+
+        Stock Nova ignores the record, so it can attach the port after the
+        crash. The port then has a VIF row that is newer than the operation.
+        """
         longest = datetime.timedelta(seconds=CONF.long_rpc_timeout)
         return any(
             row.id > self.row.id and (
@@ -87,8 +91,8 @@ def begin(
 ) -> Pending:
     """Store the record.
 
-    :raises: VirtualInterfaceCreateException if it is to be exclusive, and
-        another server of the cell has the same.
+    :raises: VirtualInterfaceCreateException if ``exclusive`` is set and the
+        cell already has an exclusive record of the same operation.
     """
     address = _address(kind, subject, is_users_port)
     if not exclusive:

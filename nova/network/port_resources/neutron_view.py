@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Show that what Neutron does not list is really not there.
+"""Confirm that a port that Neutron does not list is really gone.
 
 Without the admin role, and in another region, Neutron answers just as it does
 for ports that were deleted. Each check here raises PortServiceUnavailable,
@@ -67,7 +67,9 @@ def require_own_neutron(
     servers: abc.Sequence['objects.Instance'],
     ports: abc.Iterable[port_demand.Port],
 ) -> None:
-    """Find something of this cloud's in Neutron, shown as to an admin.
+    """Check that this is our cloud's Neutron, and that we are its admin.
+
+    One of our ports or networks, shown with admin-only fields, proves both.
 
     :param ports: what Neutron has just listed for the servers.
     """
@@ -146,7 +148,7 @@ def _any_shown_to_admin(networks: abc.Sequence[port_demand.Network]) -> bool:
 def _is_idle_and_open(
     context: nova_context.RequestContext, client: port_client.PortClient,
 ) -> bool:
-    """The test for a cell whose info caches name no network at all.
+    """Check Neutron for a cell whose info caches name no network at all.
 
     Neutron must show a network as to an admin, and must not be serving
     servers that this cell has never had.

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Whether Nova made a port, and so may delete it.
+"""Record and look up whether Nova made a port, and so may delete it.
 
-Only a record counts. A port without one is the user's, and is unbound instead.
+A port with no such record is treated as the user's, and is only unbound.
 """
 
 from collections import abc

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Which segment of a network Neutron will bind a port to on a host.
+"""Work out which segment of a network Neutron binds a port to on a host.
 
 A port's resource request names the physical network of the first segment only,
 wherever the port is or may be bound.
@@ -75,7 +75,8 @@ def physnet_on_host(
     reachable = {
         trait: physnet for physnet in physnets
         if (trait := port_demand.physnet_trait(physnet)) in host_traits}
-    # With only one in reach, the bind itself refuses a foreign address.
+    # If the host reaches only one, skip the lookup. Neutron refuses the bind
+    # if the port's address is on another segment.
     if len(reachable) > 1:
         for segments in read(client, [port['network_id']]).values():
             first = first_reached(segments.traits_for(port), reachable)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The one class through which we extend upstream's network API.
+"""Provide the base class for our extensions of upstream's network API.
 
 ``tools/upstream-functions.txt`` lists each method that a subclass overrides.
 """

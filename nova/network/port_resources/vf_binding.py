@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Which links can bind an SR-IOV port. No I/O happens here.
+"""Decide which links can bind an SR-IOV port. No I/O happens here.
 
 Neutron offers a port only to the driver that reported the booked provider.
 The traits do not tell the drivers apart, as bridges carry the direct vNIC

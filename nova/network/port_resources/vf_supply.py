@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Which of a host's VFs can serve a port that is booked on a link.
+"""Work out which of a host's VFs can serve a port that is booked on a link.
 
-The scheduler, the claims of boots and moves, attach and ``explain`` all ask
-here. A VF is ruled out only on proof. One whose PF has no known name may
-serve any PF that the host does not know by name, as on stock Nova.
+The scheduler, the claims of boots and moves, attach and ``explain`` all use
+this. A VF is ruled out only if it is known not to fit. A VF whose PF has no
+known name may serve any link that matches no named PF, as on stock Nova.
 """
 
 import collections

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Where an allocation has its disk, and where it would have it after a move.
+"""Find an allocation's disk, and move it between a node and a shared pool.
 
 An allocation has two nodes from an evacuation until the old one returns.
 Each then has a disk of its own, unless both use the same pool.
@@ -111,7 +111,7 @@ def drop_unused_pools(
 
 
 def as_on_node(allocations: Allocations, node: str) -> Allocations:
-    """A node's and a pool's share as one, which a forced move can copy."""
+    """Put the pool's disk on the node, so that a forced move can copy it."""
     amounts = placement_api.to_amounts(allocations)
     pooled = pools(amounts)
     rest = without(amounts, pooled)

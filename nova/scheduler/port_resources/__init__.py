@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Steer the scheduler to providers that can carry a port."""
+"""The code that steers the scheduler to providers that can carry a port."""

@@ -47,7 +47,10 @@ def widen(
     context: nova_context.RequestContext, request_spec: 'objects.RequestSpec',
     query: scheduler_utils.ResourceRequest,
 ) -> list[Choice]:
-    """Open the query, which shares the spec's groups, to every segment."""
+    """Let the query match links on any segment that a port could use.
+
+    This changes the spec's request groups in place, which the query shares.
+    """
     choices = _loosen_groups(context, request_spec)
     if choices:
         # Links on unrelated networks could use up the limit.
@@ -93,7 +96,11 @@ def match_allocation(
 def _loosen_groups(
     context: nova_context.RequestContext, request_spec: 'objects.RequestSpec',
 ) -> list[Choice]:
-    """Give each group its one possible link trait, or none and a choice."""
+    """Correct each group's physical network trait, in place.
+
+    A group with one possible segment requires that segment's trait. One with
+    several requires none, and is returned as a ``Choice``.
+    """
     if not request_spec.maps_requested_resources:
         return []
     groups = {

@@ -126,7 +126,7 @@ def _sriov_ports(
 
 
 def _is_move(request_spec: 'objects.RequestSpec') -> bool:
-    # Only for a server that exists does the conductor say anything of a cell.
+    # The conductor sets the destination's cell only for an existing server.
     destination = request_spec.requested_destination
     return destination is not None and 'cell' in destination
 
@@ -154,7 +154,8 @@ def _narrow_candidates(
     links = {
         provider['uuid']: link for provider in providers
         if (link := vf_binding.Link.from_name(provider['name']))}
-    # What the devices add matters only beside what the profiles say.
+    # A VF's switchdev mode matters only if the ports' binding profiles could
+    # be read, so skip the database otherwise.
     know_profiles = any(port.switchdev is not None for port in ports.values())
     devices = _in_cell(context, host, _devices) if know_profiles else []
     if devices is None:

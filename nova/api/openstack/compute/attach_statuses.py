@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""HTTP statuses for the attach errors that upstream's controller misses."""
+"""Map the attach errors that upstream's controller misses to HTTP statuses."""
 
 from collections import abc
 import functools

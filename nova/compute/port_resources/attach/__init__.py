@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Attach a port to a server, from the API's gate to the guest."""
+"""The code that attaches a port, from the API's checks to the guest."""

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Find the first place on a host that has both the capacity and the device."""
+"""Claim the first allocation candidate for which the host has a device."""
 
 import dataclasses
 
@@ -47,7 +47,9 @@ class CandidateWalk:
         self._provider_names: dict[str, str] = {}
 
     def claim_first_that_fits(self, undo: undo_steps.Undo) -> Claim:
-        """The caller releases the PCI request if this or a later step fails.
+        """Book the port's resources and claim its PCI device.
+
+        The caller releases the PCI request if this or a later step fails.
         """
         try:
             if self._demand.groups:
@@ -82,8 +84,9 @@ class CandidateWalk:
         causes: list[errors.Cause] = []
         held = server.allocation.read() if candidates else None
         if held and self._flavor_isolates_groups():
-            # Every move applies the policy, and would find no host for two
-            # groups that only fit on one provider.
+            # Prefer providers that the server does not use yet. A later move
+            # applies group_policy=isolate, and finds no host for two groups
+            # that fit only on the same provider.
             used = held.providers
             candidates.sort(key=lambda c: len(used & {*c.mapping.values()}))
 
@@ -144,9 +147,10 @@ class CandidateWalk:
         try:
             device = self._claim_device(request)
         finally:
-            # Stored, it would tie every move on stock Nova to this PF's name.
+            # Remove the pin before the request is saved. Stock Nova would keep
+            # it, and limit every later move to PFs of this name.
             pf_pins.pin(request, None)
-        # A pin cannot tell apart the VFs of one PF, and those may differ.
+        # A pin selects only the PF, whose VFs may differ in switchdev mode.
         if not self._vf_port.binds(link, vf_binding.is_switchdev(device)):
             self._server.pci.release({request.request_id})
             raise errors.DoesNotFit([errors.Cause.NO_FREE_VF])

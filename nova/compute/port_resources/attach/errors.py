@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What a tenant is told when an attach fails. It names no host or device."""
+"""Word the errors of an attach for the tenant, naming no host or device."""
 
 from collections import abc
 
@@ -59,7 +59,10 @@ def refusal(
     server_id: str, demand: port_demand.PortDemand,
     causes: abc.Iterable[errors.Cause],
 ) -> exception.Invalid:
-    """The host cannot honour the port. Clients know these errors' openings."""
+    """Build the error for a port that does not fit on the host.
+
+    It starts with upstream's message, which clients may match on.
+    """
     causes = list(dict.fromkeys(causes))
     kind = (
         exception.InterfaceAttachPciClaimFailed

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The API's side of an attach: can the server's host do what is asked?"""
+"""Check in the API that the server's host can do the requested attach."""
 
 from collections import abc
 import functools
@@ -66,7 +66,7 @@ def check_network(
 
 
 def reports_failures(attach: _Attach) -> _Attach:
-    """Give the failures that the compute never sees the same record."""
+    """Record and notify of attach failures that the compute never sees."""
     @functools.wraps(attach)
     def wrapper(
         api: object, context: nova_context.RequestContext,

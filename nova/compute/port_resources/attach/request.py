@@ -37,7 +37,7 @@ def _may_start_again(error: Exception) -> bool:
 
 
 class InterfaceAttach:
-    """One request to attach: serialises it, and reports how it went."""
+    """Runs one attach request under the locks, and sends its notifications."""
 
     def __init__(
         self, host: local_server.Host, context: nova_context.RequestContext,
@@ -90,8 +90,9 @@ class InterfaceAttach:
         server_id = self._instance.uuid
         with contextlib.ExitStack() as locks:
             try:
-                # The port's lock keeps a second server on this host, which
-                # would lose the port anyway, from booking anything for it.
+                # Two servers on this host may ask for the same port. With the
+                # port's lock the second waits, and fails before it books
+                # anything.
                 server = locks.enter_context(local_server.locked(
                     self._host, self._context, server_id,
                     port_id=self._port_id))

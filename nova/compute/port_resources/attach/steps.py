@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The steps of an attach, each with its undo."""
+"""Run the steps of an attach, and undo them if one fails."""
 
 import typing as ty
 
@@ -29,7 +29,7 @@ from nova.virt import hardware
 LOG = logging.getLogger(__name__)
 
 _ATTACHABLE = (vm_states.ACTIVE, vm_states.PAUSED, vm_states.STOPPED)
-# These wait for the server's lock, and then find the port attached.
+# These tasks wait for the server's lock, so they run after the attach.
 _HARMLESS_TASKS = (
     None, task_states.POWERING_OFF, task_states.REBOOTING,
     task_states.REBOOTING_HARD)
@@ -53,7 +53,8 @@ class AttachSteps:
             server.host.network_api, server.neutron, server.context,
             server.instance, request)
         self._records: list[journal.Pending] = []
-        # What the undos could not take back, for the audit to go on with.
+        # While either is true the journal records stay, so that the audit
+        # finishes an undo that failed.
         self._port_is_taken = False
         self._guest_has_port = False
 
@@ -96,7 +97,7 @@ class AttachSteps:
             recovery.roll_back(server, pending)
 
     def _clear_leftovers(self) -> None:
-        """The port is free: what the server still has of it is stale."""
+        """Remove what an earlier attach of this now free port left behind."""
         release = self._release()
         if release.vif or self._server.pci.request_ids(
             self._binder.port['id'], address=None,
@@ -112,7 +113,12 @@ class AttachSteps:
             bool(self._users_port_id), exclusive))
 
     def _begin_exclusively(self, port_id: str) -> None:
-        """Neutron lets two binds that overlap both pass their If-Match."""
+        """Record the attach, unless another server is attaching the port.
+
+        In that case wait for it and start again, or go on if it does not end
+        in time. The port's revision alone is not enough, because Neutron lets
+        two concurrent binds both pass their If-Match check.
+        """
         try:
             self._begin(journal.Kind.ATTACH, port_id, exclusive=True)
         except exception.VirtualInterfaceCreateException:
@@ -253,7 +259,8 @@ class AttachSteps:
             self._server, self._binder.port['id'], vif)
 
     def _require_still_wanted(self) -> None:
-        """Starting a move or a deletion does not wait for our lock."""
+        """Raise if a move or deletion has begun. Neither waits for our lock.
+        """
         server_id = self._instance.uuid
         try:
             current = objects.Instance.get_by_uuid(

@@ -27,7 +27,10 @@ def awaited(
     server: local_server.LocalServer, binder: attach_binding.PortBinder,
     require_still_wanted: abc.Callable[[], None],
 ) -> abc.Iterator[None]:
-    """Surround the bind and the plug: some back ends report at bind time.
+    """Wait, after the block, for Neutron's ``network-vif-plugged`` event.
+
+    The block must include the bind as well as the plug, because some back ends
+    send the event at bind time.
 
     :param require_still_wanted: raises to end the wait, so that neither a
         move nor a deletion finds the port half attached for long.

@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Find and repair differences between ports, allocations and guests."""
+"""The audit, which compares and repairs ports, allocations and guests."""

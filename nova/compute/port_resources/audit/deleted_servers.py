@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Give back the ports that deleted servers of this host still have.
+"""Unbind the ports that deleted servers of this host still have.
 
 A deletion only logs a failure to unbind a user's port. The port then stays in
 use, and names a VF and a link that other servers get.
@@ -21,7 +21,8 @@ from nova.port_resources import demand as port_demand
 
 LOG = logging.getLogger(__name__)
 
-# Only so many of the latest, as deleted rows can stay for years.
+# How many of the latest deleted servers to check. Their rows can stay for
+# years.
 LOOK_BACK = 200
 
 
@@ -63,5 +64,5 @@ class DeletedServers:
 
 def _give_back(api: info_cache.OperationAPI, port: port_demand.Port) -> None:
     api.read_networks([port['network_id']])
-    # As a restore, the write is guarded by the port's revision.
+    # Passing ``restore`` makes the write conditional on the port's revision.
     port_binding.unbind(api, port, restore={**port, 'dns_name': ''})

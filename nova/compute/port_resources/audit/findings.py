@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Everything that is wrong with one server's books. No I/O happens here."""
+"""List how a server's allocation and devices differ from its ports.
+
+No I/O happens here.
+"""
 
 from collections import abc
 import dataclasses
@@ -60,7 +63,7 @@ class Finding:
 
 
 def find(state: server_state.ServerState) -> list[Finding]:
-    """The findings for a settled server, but for VFs on the wrong PF."""
+    """Return a settled server's findings, except those of ``wrong_pfs``."""
     if state.allocation.amounts:
         allocation = [*_network_amounts(state), *_flavor_amounts(state)]
     else:
@@ -70,10 +73,11 @@ def find(state: server_state.ServerState) -> list[Finding]:
 
 
 def at_stake(state: server_state.ServerState) -> frozenset[str]:
-    """The ports and the PCI addresses that a repair would take from it.
+    """Return the port ids and PCI addresses that a repair would remove.
 
-    The audit must see each of these on two passes. An operation's record needs
-    no second pass, because it is proof in itself.
+    The audit removes one from the server only after seeing it on two passes. A
+    port with a journal record needs no second pass, because the record proves
+    that an operation was cut short.
     """
     recorded = {pending.subject for pending in state.pending}
     departed = state.lost_port_ids | (
@@ -87,18 +91,21 @@ def at_stake(state: server_state.ServerState) -> frozenset[str]:
 def implausible_loss(
     lost: abc.Iterable[abc.Collection[str]], threshold: int,
 ) -> str | None:
-    """Why so many ports can hardly be gone at once, if they cannot.
+    """Return a reason to distrust Neutron if too many ports are missing.
 
     :param lost: the lost ports of each server of one host.
     """
     counts = [len(port_ids) for port_ids in lost if port_ids]
     if len(counts) < threshold and sum(counts) < 2 * threshold:
         return None
+    ports = _('1 port') if sum(counts) == 1 else _('%d ports') % sum(counts)
+    servers = (
+        _('1 server') if len(counts) == 1 else _('%d servers') % len(counts))
     return _(
-        'it lacks %(ports)d ports of %(servers)d servers on one host. If they '
+        'it lacks %(ports)s of %(servers)s on one host. If they '
         'were really deleted, repair each server with "nova-manage '
         'port_resources audit --repair --instance".') % {
-            'ports': sum(counts), 'servers': len(counts)}
+            'ports': ports, 'servers': servers}
 
 
 def wrong_pfs(
@@ -155,7 +162,7 @@ def _network_amounts(state: server_state.ServerState) -> abc.Iterator[Finding]:
 def _ports_in(
     state: server_state.ServerState, slot: port_demand.Slot,
 ) -> str | None:
-    """The ports that want the slot or, failing that, that last had it."""
+    """Name the ports that request the slot, or else that last held it."""
     ports = [d.port_id for d in state.demands if slot in d.amounts] or [
         vif['id'] for vif in state.instance.get_network_info()
         if vif['id'] in state.departed_port_ids and
@@ -257,7 +264,7 @@ def _devices(state: server_state.ServerState) -> abc.Iterator[Finding]:
 def stale_requests(
     state: server_state.ServerState,
 ) -> list['objects.InstancePCIRequest']:
-    """Requests of ports that have left, or that another request serves."""
+    """Return the PCI requests that are duplicates, or whose port has left."""
     departed = state.departed_port_ids
     requested = {request.request_id for request in state.pci_requests}
 
@@ -279,7 +286,8 @@ def orphaned_devices(
         device.id for port in state.ports
         if (device := state.device_of(port['id']))}
     held = {device.request_id for device in state.devices}
-    # If the flavor's request has lost its device, a stray one may be it.
+    # If a PCI request of the flavor has no device, an unaccounted device may
+    # be the one that it lost.
     flavor_is_served = all(
         r.request_id in held for r in state.pci_requests if r.alias_name)
     return [

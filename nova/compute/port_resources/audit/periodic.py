@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The periodic audit of a compute host's servers."""
+"""Audit a compute host's servers periodically, and repair what is safe."""
 
 from collections import abc
 import concurrent.futures
@@ -51,7 +51,8 @@ class AllocationAudit:
     def __init__(self, host: local_server.Host) -> None:
         self._host = host
         self._sightings: dict[str, _Sighting] = {}
-        # For each server, when each port or device was first seen at stake.
+        # For each server, when a pass first found each port or device that a
+        # repair would remove.
         self._at_stake: dict[str, dict[str, datetime.datetime]] = {}
         self._pass: concurrent.futures.Future[None] | None = None
         self._deleted_servers = deleted_servers.DeletedServers(host)
@@ -135,7 +136,7 @@ class AllocationAudit:
         survey: server_survey.Survey, server_id: str,
     ) -> None:
         try:
-            # Never waited for: whoever holds it may hold it for long.
+            # Skip a locked server, as its operation may take minutes.
             with local_server.locked(
                 self._host, context, server_id, wait=False,
             ) as server:
@@ -170,7 +171,7 @@ class AllocationAudit:
                     'Drift remains: %s.', reason, instance=server.instance)
 
     def _confirmed(self, state: server_state.ServerState) -> set[str]:
-        """What is at stake now, and was on a pass long enough ago."""
+        """Return what a repair may remove, having seen it for long enough."""
         now = timeutils.utcnow()
         earlier = self._at_stake.get(state.instance.uuid, {})
         since = self._at_stake[state.instance.uuid] = {
@@ -182,7 +183,10 @@ class AllocationAudit:
             CONF.port_resources.audit_settle_time}
 
     def _has_lasted(self, state: server_state.ServerState) -> bool:
-        """Whether the difference has outlived any request to Neutron."""
+        """Whether the drift has stayed the same for ``audit_settle_time``.
+
+        Younger drift may be a policy change that Neutron has not committed.
+        """
         server_id, now = state.instance.uuid, timeutils.utcnow()
         first = self._sightings.get(server_id)
         if first is None or first.fingerprint != state.fingerprint:
@@ -195,7 +199,10 @@ class AllocationAudit:
 def _run_in_thread(
     seconds: float, work: abc.Callable[..., None], *args: object,
 ) -> concurrent.futures.Future[None]:
-    """Wait so long for the work, and raise its error if it fails by then."""
+    """Run the work in a thread, and wait at most ``seconds`` for it.
+
+    An error within that time is raised. A later one is logged.
+    """
     future = thread_pool_factory.spawn_on(
         thread_pool_factory.ExecutorType.PORT_RESOURCES, work, *args)
     with contextlib.suppress(concurrent.futures.TimeoutError):

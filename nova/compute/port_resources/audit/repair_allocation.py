@@ -26,7 +26,9 @@ def is_needed(state: server_state.ServerState) -> bool:
 
 
 class AllocationRepair:
-    """Writes against the generation of one look, and so never retries.
+    """Repairs an allocation from one ``ServerState``, without retries.
+
+    A concurrent request raises the consumer generation, so the write fails.
 
     The caller has seen the same state twice, far enough apart.
     """

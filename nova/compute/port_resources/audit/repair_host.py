@@ -43,12 +43,13 @@ def repair(
     """Returns the server's state afterwards. The caller holds its lock.
 
     :param confirmed: the ports and devices that may be taken from the server,
-        because an earlier look found them too. By default, all that it has
-        at stake now.
+        because an earlier pass found them too. The default is all that
+        ``findings.at_stake`` returns now.
     """
     if confirmed is None:
         confirmed = server_findings.at_stake(state)
-    # Each step gets a new look, as others may have the lock during an unplug.
+    # Read the state again after each step. A slow unplug releases the server's
+    # lock, so another operation may have changed the server.
     for step in (
         _roll_back_unfinished, _release_failed_binds, _release_departed,
         _mend_records,
@@ -75,7 +76,7 @@ def _roll_back_unfinished(
     server: local_server.LocalServer, state: server_state.ServerState,
     spared: abc.Set[str],
 ) -> bool:
-    # Newest first: a port's attach comes before the creation that led to it.
+    # Newest first, so a port's attach is undone before its creation.
     for seen in reversed(state.pending):
         for pending in recovery.unfinished(server, seen.subject):
             if pending.row.id == seen.row.id:
@@ -121,7 +122,7 @@ def _mend_records(
     server: local_server.LocalServer, state: server_state.ServerState,
     spared: abc.Set[str],
 ) -> bool:
-    # What is left of these may be in a guest that has not let go of it.
+    # The guest may still use the devices of these ports, so free nothing.
     if state.pending or state.departed_port_ids:
         return False
     if not spared and server.instance.vm_state not in _SAVED_GUEST:
@@ -156,7 +157,7 @@ def _restore_request(
     server: local_server.LocalServer, state: server_state.ServerState,
     port_id: str,
 ) -> None:
-    """Without its request, a move would claim no device for the port."""
+    """Recreate a lost PCI request, so that a move claims a device."""
     instance, device = server.instance, state.device_of(port_id)
     made = objects.InstancePCIRequests(requests=[])
     server.host.network_api.create_resource_requests(

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""One look at a server: Nova's, Placement's and Neutron's records of it."""
+"""Hold what Nova, Placement and Neutron record about a server at one time."""
 
 from collections import abc
 import dataclasses
@@ -85,7 +85,11 @@ class ServerState:
 
     @property
     def departed_port_ids(self) -> set[str]:
-        """Ports that Nova keeps something for, and the server lacks."""
+        """Ports that Nova has records of, but the server no longer has.
+
+        The record is a cached VIF, a VIF row or a PCI request. Neutron has
+        deleted the port, or no longer gives it to this server.
+        """
         known = self.cached_port_ids | self.plugged_port_ids
         known.update(
             r.requester_id for r in self.pci_requests if r.requester_id)
@@ -93,7 +97,9 @@ class ServerState:
 
     @property
     def lost_port_ids(self) -> set[str]:
-        """Ports that the guest may have, and that left with no record of why.
+        """Those ``departed_port_ids`` that the guest may still be using.
+
+        Ports whose attach or detach has a journal record are left out.
         """
         held = {device.request_id for device in self.devices}
         in_guest = self.cached_port_ids | {
@@ -110,7 +116,7 @@ class ServerState:
 
     @property
     def fingerprint(self) -> abc.Hashable:
-        """Equal for two looks only if nothing that matters has changed."""
+        """A value that changes with the allocation or the ports' requests."""
         return (
             self.node_id, self.allocation.generation,
             frozenset(self.allocation.amounts.items()),

@@ -86,8 +86,8 @@ class Survey:
     def _batch(
         self, server_ids: abc.Sequence[str],
     ) -> list[server_state.ServerState]:
-        # Placement comes first. Whatever wrote to it before this read (a
-        # move, an attach, a policy change) then shows in the later ones.
+        # Read Placement first. A move, attach or policy change that has
+        # written to it by then also shows in the reads that follow.
         allocations = {
             id_: self._placement.allocation(id_) for id_ in server_ids}
         instances = self._instances(server_ids)
@@ -200,7 +200,7 @@ class Survey:
     def _is_data_plane_only(
         self, demand: port_demand.PortDemand, node_id: str,
     ) -> bool:
-        """Whether it is on a tunnel, and the host has nothing to book there.
+        """Whether the port is tunnelled, and the host has no tunnel provider.
         """
         link = demand.bandwidth_group
         if demand.mapping or not link or (

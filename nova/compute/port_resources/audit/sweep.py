@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Work through an audit's repairs, so that none holds up the rest for good."""
+"""Run an audit's repairs so that one that keeps failing blocks no others."""
 
 from collections import abc
 import random

@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Create and bind a new server's ports around its scheduling."""
+"""The conductor's tasks that create and bind a new server's ports."""

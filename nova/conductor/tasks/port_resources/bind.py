@@ -66,7 +66,8 @@ class BindPortsTask:
             for port in ports:
                 demand = port_demand.PortDemand.from_port(port)
                 demand = demand.mapped_to(mapping)
-                # A new guarantee is the compute service's to refuse.
+                # Skip a port that gained a guarantee after scheduling. The
+                # compute service refuses it.
                 if not demand.unmapped_groups:
                     # A bind can fail after it took effect.
                     stack.add(self._restore, port)

@@ -92,8 +92,8 @@ class PreparePortsTask:
             except Exception:
                 had_ports = any(server.may_have_ports for server in servers)
                 self.undo()
-                # Deleting one server takes its ports away. That must not
-                # fail the others.
+                # A user who deletes one server also deletes its ports, which
+                # can fail the attempt. Try again with the other servers.
                 left = self._not_deleted(servers) if had_ports else servers
                 if len(left) in (0, len(servers)):
                     raise
@@ -126,7 +126,11 @@ class PreparePortsTask:
     def _attempt(
         self, servers: list[_Server], scheduler: Scheduler,
     ) -> select_hosts.HostLists | None:
-        """:returns: None if the plan was overtaken and must be made anew."""
+        """Plan, create the ports and schedule, once.
+
+        :returns: None if a chosen host cannot adopt ports that the plan need
+            not create early. The caller then plans again.
+        """
         plan = self._networks.plan(
             servers[0].instance, self._selector.all_hosts_are_ready)
         if plan.early:
@@ -263,6 +267,7 @@ class PreparePortsTask:
     ) -> select_hosts.HostLists:
         if len(servers) == len(self._servers):
             return host_lists
-        # The caller needs a host even to notice that a server is deleted.
+        # The caller expects a host list for every server, and only later
+        # notices that one was deleted.
         by_id = dict(zip((s.id for s in servers), host_lists, strict=True))
         return [by_id.get(s.id) or host_lists[0][:1] for s in self._servers]

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Put what early ports request into the terms of the scheduler."""
+"""Add the resource requests of early ports to the request spec."""
 
 from collections import abc
 

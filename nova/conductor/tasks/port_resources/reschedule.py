@@ -60,7 +60,8 @@ def release_claim(
     context: nova_context.RequestContext,
     report_client: report.SchedulerReportClient, server_id: str,
 ) -> None:
-    """Remove the allocation, or raise: a claim would be added on top of it."""
+    """Delete the allocation, or raise, since the next claim would add to it.
+    """
     # The client answers None if it could not reach Placement.
     if report_client.delete_allocation_for_instance(
         context, server_id, force=True,

@@ -15,7 +15,7 @@ HostLists = list[list['objects.Selection']]
 
 
 class HostSelector:
-    """The scheduler knows nothing of the series, so its choice is checked.
+    """Checks that the hosts that the scheduler chose run this patch series.
 
     Where every host has the series, that costs one call to the chosen host.
     """
@@ -47,7 +47,7 @@ class HostSelector:
         self, request_spec: 'objects.RequestSpec',
         schedule: abc.Callable[[], HostLists],
     ) -> HostLists | None:
-        """Schedule once, away from the hosts that are known not to do.
+        """Schedule once, ignoring hosts that are known to lack the series.
 
         :returns: None if the caller must drop the claims and try again.
         """
@@ -65,7 +65,8 @@ class HostSelector:
         if refused := self._unready(hosts[0] for hosts in host_lists):
             self._shun(refused, alternates)
             return None
-        # A cell's conductor asks again, unless it lacks the series itself.
+        # Filter the alternates here too. A cell's conductor checks them on a
+        # reschedule, but only if it runs the series itself.
         unfit = self._unready(alternates, capable_hosts.RECENT)
         return [
             [each for each in hosts if each.service_host not in unfit]
@@ -76,7 +77,7 @@ class HostSelector:
     ) -> None:
         if refused <= self._shunned:
             raise _no_upgraded_host()
-        # The best of the other hosts should not be judged by an old answer.
+        # Ask the alternates afresh, as the survey may use cached answers.
         self._shunned |= refused | self._unready(alternates)
         self._shunned |= capable_hosts.unready(
             self._hosts.survey(self._context).answers)

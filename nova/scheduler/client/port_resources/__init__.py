@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Read and write the Placement allocations of ports."""
+"""The Placement client that reads and writes the allocations of ports."""

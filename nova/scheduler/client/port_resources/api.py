@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Placement's API, with an outage told apart from every real answer."""
+"""Call Placement's API, and tell an outage apart from a real answer."""
 
 from collections import abc
 import copy
@@ -28,8 +28,8 @@ if ty.TYPE_CHECKING:
 CONF = nova.conf.CONF
 LOG = logging.getLogger(__name__)
 
-# Has same_subtree, and is older than the consumer types, which a GET can
-# report with a value that a PUT rejects.
+# This microversion has same_subtree but no consumer types. With those, a GET
+# can report a type that a PUT rejects.
 VERSION = '1.36'
 
 _DELETED_PROVIDER = re.compile(

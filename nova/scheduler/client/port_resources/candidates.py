@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The ways in which one host could hold a port's demand."""
+"""Ask Placement for a port's allocation candidates on one host."""
 
 from collections import abc
 import dataclasses

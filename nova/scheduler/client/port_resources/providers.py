@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A node's providers of bandwidth and packet rate, and how full they are."""
+"""Read the inventories, usages and traits of a node's resource providers."""
 
 from collections import abc
 import dataclasses

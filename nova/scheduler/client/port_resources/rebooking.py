@@ -81,7 +81,7 @@ class Rebooking:
         return tuple(group.provider_uuids[0] for group in self._groups)
 
     def _choices(self) -> list[Choice]:
-        """The choices that have their VFs, those that change least first."""
+        """The untried choices with enough free VFs, smallest change first."""
         siblings = [self._siblings(group) for group in self._groups]
         providers = list(itertools.chain.from_iterable(siblings))
         if not providers:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Generation-guarded changes to an allocation that count exactly once."""
+"""Change an allocation exactly once, despite conflicts and lost replies."""
 
 from collections import abc
 import contextlib
@@ -17,11 +17,12 @@ from nova.scheduler.client.port_resources import api as placement_api
 RETRIES = 3
 BACKOFF_SECONDS = 0.1
 
-# After this, one write that hangs no longer holds up the host's others.
+# How long a write waits for the lock, so that one that hangs does not block
+# the host's other writes.
 WRITE_LOCK_SECONDS = 2
 _write_lock = threading.Lock()
 
-# From the allocation as it stands to the amounts that it should have.
+# Takes the current allocation and returns the amounts that it should have.
 Plan = abc.Callable[[placement_api.Allocation], port_demand.Amounts]
 
 
@@ -36,7 +37,8 @@ class Write:
         touched = [*(self.amounts - before), *(before - self.amounts)]
         if all(later.amounts[slot] == self.amounts[slot] for slot in touched):
             return True
-        # A rival may have changed the same slots on top of it.
+        # A concurrent request may have changed the same amounts after our
+        # write. The generation has then risen by more than one.
         writes = (later.generation or 0) - (self.base.generation or 0)
         return writes > 1 and all(
             later.amounts[slot] != before[slot] for slot in touched)
@@ -72,12 +74,17 @@ class GuardedChange:
         ).call(lambda: self._attempt(plan, next(already_read, None)))
 
     def outcome(self) -> Write | None:
-        """The write that took effect, if any did. None can do so later."""
+        """Return the write that took effect, if any did.
+
+        After this call, a delayed write can no longer take effect.
+        """
         if self._unanswered is None:
             return self._done
         held = self._read()
         if self._unanswered is not None:
-            # It may still be on its way: use up its generation.
+            # The write may still reach Placement. Rewrite the allocation
+            # unchanged, which raises its generation, so that the delayed
+            # request fails with 409.
             try:
                 self._placement.write(held, held.amounts)
             except errors.GenerationConflict:
@@ -117,7 +124,7 @@ class GuardedChange:
 
 
 def _back_off(attempts: int, _elapsed: int) -> float:
-    """Milliseconds to wait. They are random, to part concurrent requests."""
+    """Milliseconds to wait, random so that concurrent retries spread out."""
     return random.uniform(0, 1000 * BACKOFF_SECONDS * 2 ** (attempts - 1))
 
 
@@ -125,8 +132,9 @@ def _back_off(attempts: int, _elapsed: int) -> float:
 def _one_write_at_a_time() -> abc.Iterator[None]:
     """Keep this host's writes from overlapping in Placement.
 
-    There they conflict over the node's generation, and on MySQL Placement's
-    own retry then checks the capacity against usage that is out of date.
+    Two concurrent writes conflict on the node's provider generation, and
+    Placement retries the second itself. On MySQL that retry checks the
+    capacity against usage that is out of date.
     """
     is_locked = _write_lock.acquire(timeout=WRITE_LOCK_SECONDS)
     try:
