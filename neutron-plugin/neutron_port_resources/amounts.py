@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The arithmetic of changing an allocation, and of changing it back."""
+"""Compute an allocation's amounts after a policy change, or after its undo."""
 
 import collections
 from collections import abc
@@ -44,7 +44,7 @@ def reverted(
     held: Amounts, before: Amounts, written: Amounts,
     requested_before: Amounts, requested_now: Amounts,
 ) -> Amounts:
-    """An allocation with the step from before to written taken back.
+    """Undo, in ``held``, the change from ``before`` to ``written``.
 
     A detach or Nova's audit may have done part of that already, so no slot
     moves past what the server's ports request now.

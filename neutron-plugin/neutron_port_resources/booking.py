@@ -42,15 +42,16 @@ class Booking:
                 self._by_consumer[consumer].append(change)
 
     def book(self) -> None:
-        """Write the new amounts. Call undo() if this raises, too."""
+        """Write the new amounts. If this raises, still call undo()."""
         self._refuse_if_moving(last_look=False)
         self._write()
 
     def confirm(self) -> None:
-        """Refuse if a move has begun since: it has read the old guarantee.
+        """Refuse the change if a server has begun to move since book().
 
-        A move shows in Nova before it reads the ports. Call this as late
-        before the commit as can be, so that it cannot do both in between.
+        Such a move may have read the old guarantee. Nova shows a move in the
+        server's status before it reads the ports. Call this just before the
+        commit, to leave a move the least time to do both unnoticed.
         """
         self._refuse_if_moving(last_look=True)
 
@@ -87,7 +88,7 @@ class Booking:
             self._writes = []
             raise
         except exceptions.ServiceUnreachable:
-            # Only the reply may have been lost.
+            # The write may have succeeded and only its reply been lost.
             if any(self._placement.allocation(write.consumer) != write.landed
                    for write in writes):
                 raise
@@ -131,14 +132,17 @@ class Booking:
     def _refuse_foreign_servers(
         self, allocations: abc.Mapping[str, placement.Allocation | None],
     ) -> None:
-        """A tenant can write any server's uuid into a port's device_id."""
+        """Refuse a port whose device is a server of another project.
+
+        A tenant can write any server's uuid into a port's device_id.
+        """
         suspects = collections.defaultdict(set)
         for consumer, allocation in allocations.items():
             if allocation and any(
                     change.after.project_id != allocation.project_id
                     for change in self._by_consumer[consumer]):
                 suspects[allocation.project_id].add(consumer)
-        # Placement's project can be a placeholder, so Nova has the last word.
+        # Placement's project id can be a placeholder, so confirm with Nova.
         for project_id, servers in suspects.items():
             if self._compute and self._compute.owned_by(servers, project_id):
                 LOG.warning('Ports name servers of another project as their '

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Take back Placement writes whose policy change was not committed."""
+"""Undo the Placement writes of a policy change that was not committed."""
 
 from collections import abc
 import contextlib
@@ -37,12 +37,12 @@ class Write:
 
     @property
     def landed(self) -> placement.Allocation:
-        """What Placement shows until somebody else writes."""
+        """The allocation after this write and before any other."""
         return dataclasses.replace(
             self.after, generation=self.after.generation + 1)
 
     def was_left_by(self, allocation: placement.Allocation) -> bool:
-        """Whether the consumer now holds another host instead."""
+        """Whether the allocation has moved off the host of this write."""
         host = {
             slot.provider for slot in self.before.held
             if not slot.resource_class.startswith('NET_')}
@@ -64,11 +64,11 @@ class Compensation:
         self._context = context
         self._placement = placement_client
         self._compute = compute_client
-        # Writes to consumers that somebody else has written since.
+        # Our writes to consumers that a concurrent request has changed since.
         self._overtaken: dict[str, Write] = {}
 
     def take_back(self, writes: list[Write]) -> None:
-        """Failures are only logged, so that they hide no other error."""
+        """Undo the writes. Failures are only logged, to hide no others."""
         if not writes:
             return
         with _logging_failure(writes):
@@ -94,7 +94,9 @@ class Compensation:
     @_retry_on_outage
     @placement.retry_on_conflict
     def _revert(self, writes: list[Write]) -> None:
-        # Placement before the ports, so that the generation guards both.
+        # Read Placement before the ports. If a concurrent request changes the
+        # allocation after that, our write fails on the consumer generation and
+        # both are read again.
         current = [self._placement.allocation(w.consumer) for w in writes]
         bound = database.bound_ports(
             self._context, [write.consumer for write in writes])
@@ -105,8 +107,9 @@ class Compensation:
             if allocation is None or write.was_left_by(allocation):
                 continue
             if allocation == write.before:
-                # The write has not landed. A new generation sees to it that
-                # it never does.
+                # The write may still reach Placement. Rewrite the allocation
+                # unchanged, which raises its generation, so that the delayed
+                # request fails with 409.
                 replacements.append(allocation)
                 continue
             reverted = write.reverted_in(
@@ -119,7 +122,7 @@ class Compensation:
     @_retry_on_outage
     @placement.retry_on_conflict
     def _revert_in_migration(self, write: Write) -> None:
-        """Follow a write that a move has handed to its migration.
+        """Undo a write that a move has copied to its migration's allocation.
 
         The server gets that allocation back if the move is reverted.
         """

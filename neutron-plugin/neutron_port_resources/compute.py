@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Ask the compute API what neither the port nor Placement shows.
+"""Ask Nova whether servers are moving, and which project owns them.
 
-During an unconfirmed resize both look normal, yet a revert would bring back
-the allocation that was made for the old policy.
+Neither the port nor Placement shows an unconfirmed resize, yet a revert would
+bring back the allocation that was made for the old policy.
 
 Servers are only listed, never shown. The detailed views call Neutron, whose
 workers may all be waiting here.
@@ -24,7 +24,7 @@ _ARRIVING: tuple[Filter, ...] = (
     {'task_state': 'unshelving'},
     {'task_state': 'spawning'})
 
-#: Seconds. Short, as the last look is taken with the ports locked.
+#: Seconds. Short, as the check before the commit runs with the ports locked.
 TIMEOUT = 10
 
 
@@ -41,9 +41,11 @@ class Client(rest.Client):
 
         :param bound: servers whose ports are bound.
         :param unbound: servers whose ports are not.
-        :param last_look: ask last about the start of a move, so that this
-            answer is the freshest. Otherwise ask in the order of a move, so
-            that no server slips between the two questions.
+        :param last_look: true for the check just before the commit. It asks
+            about the first state of a move last, so that this answer is the
+            freshest. Otherwise the states are asked in the order of a move, so
+            that a server that advances between the two requests is still
+            found.
         """
         order = -1 if last_look else 1
         return (

@@ -67,7 +67,8 @@ class _Reader:
         self._rules: dict[str, list[tuple[model.Kind, Row, Row]]] = {}
 
     def rows(self, query: sa.Select[typing.Any]) -> list[Row]:
-        """Run a query. With a lock, the rows hold until the commit."""
+        """Run a query. With ``lock``, the rows stay locked until the commit.
+        """
         session = self._context.session
         rows = list(session.execute(query))
         # A plain read shows the transaction's snapshot and a locking read
@@ -115,7 +116,8 @@ class _Reader:
     def changes(
         self, network_id: str, pairs: list[tuple[model.Port, model.Port]],
     ) -> list[model.Change]:
-        """Of (before, after) pairs, the servers' ports with new groups."""
+        """Return a Change for each server's port whose request groups differ.
+        """
         pairs = [
             (before, after) for before, after in pairs
             if before.groups != after.groups
@@ -211,7 +213,7 @@ def _bump_revisions(context: n_context.Context, rows: list[Row]) -> None:
 
 
 def lock_ports_using(context: n_context.Context, policy_id: str) -> None:
-    """Hold the set of a policy's ports until the transaction commits."""
+    """Lock the ports that use a policy until the transaction commits."""
     reader = _Reader(context, lock=True)
     reader.rows(_PORTS.where(_PortPolicy.policy_id == policy_id))
     reader.rows(_PORTS.where(_NetworkPolicy.policy_id == policy_id))

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Tell whether a provider is of the mechanism driver that binds a port.
+"""Tell whether a provider belongs to the mechanism driver that binds a port.
 
 The traits do not tell, as bridges carry the direct vNIC trait too. The agent
 type in the provider's name does.
@@ -34,7 +34,7 @@ def binds(change: model.Change, provider: placement.Provider) -> bool:
 
 
 def _refuses(agent_type: str, port: model.Port) -> bool:
-    """The rule of the drivers' own ``bind_port``."""
+    """Whether the ``bind_port`` of that agent's driver refuses the port."""
     if agent_type == constants.AGENT_TYPE_NIC_SWITCH:
         return port.is_switchdev and port.vnic_type == portbindings.VNIC_DIRECT
     return (

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Why a policy change was refused.
+"""Define the errors that say why a policy change was refused.
 
 Tenants read these, so they name no host, device, server or port: on a
 shared network the port may be another tenant's. The details go to the log.

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Every place where the plugin hooks into Neutron."""
+"""Install all of the plugin's hooks into Neutron."""
 
 from collections import abc
 import dataclasses
@@ -168,7 +168,8 @@ class Hooks:
 def _tell_nova_about(ports: list[model.Port]) -> None:
     """Have Nova refresh its copy of the ports, as after a port's update.
 
-    When a port is deleted, that copy is all that names its providers.
+    Once a port is deleted, only Nova's info cache names the providers on which
+    its allocation has to be freed.
     """
     for port in ports:
         nova_notifier.Notifier.get_instance().send_network_change(

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A port, what its policy guarantees, and a change of that guarantee."""
+"""Model a port, what its policy guarantees, and a change of that guarantee."""
 
 from collections import abc
 import dataclasses
@@ -47,7 +47,7 @@ class Port:
 
     @property
     def consumer(self) -> str | None:
-        """The Placement consumer that pays for the port, if it is bound."""
+        """The consumer that holds the port's resources, if it is bound."""
         return self.server if self.host else None
 
     def provider_of(self, kind: Kind) -> str | None:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The Placement calls that the plugin makes.
+"""Read and write allocations, and look up providers, in Placement.
 
 neutron-lib's client writes one consumer at a time and cannot tell a
 rejected write from one whose reply was lost, so it is not used.
@@ -45,7 +45,7 @@ class Allocation:
 
 @dataclasses.dataclass(frozen=True)
 class Provider:
-    """Neutron names these ``hypervisor:agent type[:device]``."""
+    """A resource provider, named ``hypervisor:agent type[:device]``."""
 
     uuid: str
     name: str
@@ -154,7 +154,7 @@ def _to_body(allocation: Allocation) -> dict[str, typing.Any]:
 
 
 def _error(reply: requests.Response) -> tuple[str, str]:
-    """Placement's error code and detail, both empty if it is not its own."""
+    """Placement's error code and detail, or empty strings for another body."""
     try:
         error = reply.json()['errors'][0]
         return error['code'], error['detail']

@@ -157,7 +157,7 @@ class Finder:
 
 
 def _in_doubt(change: model.Change, group: model.Group) -> bool:
-    """Whether the port may not be where it was booked.
+    """Whether the port's recorded provider may not be the one carrying it.
 
     Stock Nova books the first segment of a network, and on any of its PFs.
     An earlier release of this plugin booked a switchdev port on its PF.
@@ -171,7 +171,8 @@ def _in_doubt(change: model.Change, group: model.Group) -> bool:
 def _require_same_tree(
     provider: placement.Provider, allocation: placement.Allocation,
 ) -> None:
-    # A move hands the source host's resources to the migration first.
+    # A move first gives the source host's allocation to its migration, so a
+    # server that holds nothing on the port's host is moving.
     if provider.root not in allocation.providers:
         raise exceptions.ServerMoving()
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""JSON requests to another service, with Neutron's credentials for it."""
+"""Send JSON requests to another service, with Neutron's credentials for it."""
 
 from collections import abc
 import contextlib

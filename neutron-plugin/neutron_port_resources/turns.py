@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Let the policy changes on one network take turns.
+"""Run the policy changes on one network one at a time, where possible.
 
-Changes that overlap are safe, but each holds capacity for a while that
-another may need, and all but one have to be taken back and booked again.
-Taking turns is only a saving, so nobody waits long for theirs.
+Concurrent changes are safe but wasteful. Each holds capacity for a while that
+another may need, and all but one must be undone and booked again. The lock
+only saves that work, so a request that waits too long runs without it.
 """
 
 from collections import abc
@@ -16,7 +16,7 @@ from oslo_log import log as logging
 
 LOG = logging.getLogger(__name__)
 
-#: Seconds.
+#: Seconds to wait for each of the thread lock and the file lock.
 PATIENCE = 10
 # Networks share locks, as lock files are never removed.
 _LOCKS = 256
@@ -24,6 +24,7 @@ _LOCKS = 256
 
 @contextlib.contextmanager
 def taken(network_id: str) -> abc.Iterator[None]:
+    """Hold the network's lock, or go on without it after a timeout."""
     name = f'port-resources-{zlib.crc32(network_id.encode()) % _LOCKS}'
     with contextlib.ExitStack() as held:
         threads = lockutils.internal_lock(name)
