@@ -1,27 +1,30 @@
 ---
 features:
   - |
-    Attaching a port with guaranteed bandwidth or packet rate now tries every
-    link of the server's host, and takes an SR-IOV port's VF from the PF that
-    it books. A network with a guarantee can be attached too.
+    Attaching a port with a guaranteed minimum bandwidth or packet rate now
+    tries every suitable resource provider of the server's host. An SR-IOV port
+    gets a VF of the PF whose bandwidth is allocated to it. A network whose QoS
+    policy has such a guarantee can be attached too.
   - |
-    With ``[port_resources] wait_for_vif_plugged``, an attach answers only once
-    Neutron has reported the port as wired.
+    With ``[port_resources] wait_for_vif_plugged``, an attach replies only after
+    Neutron has sent the ``network-vif-plugged`` event for the port.
 upgrade:
   - |
-    An attach of a network with a minimum rule used to succeed for a member with
-    nothing booked. It is now booked, or refused with a 400 if the host has no
-    room or does not run this series.
+    When a non-admin user attached a network with a minimum bandwidth or packet
+    rate rule, the attach used to succeed with nothing allocated in Placement.
+    The guarantee is now allocated. The attach is refused with HTTP 400 if the
+    host has no room for it, or has not been upgraded.
   - |
     The API now waits up to ``long_rpc_timeout`` for an attach.
   - |
     On MySQL and MariaDB, set ``[placement] allocation_conflict_retry_count`` to
-    1 in ``placement.conf``. Placement's own retry of a write can over-book.
+    1 in ``placement.conf``. Otherwise, when Placement retries a write, it can
+    allocate more than a resource provider has.
 fixes:
   - |
     A failed attach leaves no allocation, VF, PCI request, binding or guest
     device behind, and its error says why it failed.
 other:
   - |
-    The number of Neutron requests of an attach or detach no longer grows with
-    the server's ports.
+    The number of Neutron requests that an attach or detach makes no longer
+    grows with the number of ports on the server.

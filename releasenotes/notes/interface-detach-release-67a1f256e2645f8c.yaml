@@ -1,6 +1,6 @@
 ---
 fixes:
   - |
-    A detach frees exactly what the port holds, also if its policy changed while
-    it was bound. A port that is deleted in Neutron while attached frees its
-    allocation, VF and PCI request at once.
+    A detach frees exactly the resources that the port holds, even if its QoS
+    policy changed while it was bound. If an attached port is deleted in
+    Neutron, Nova frees its allocation, VF and PCI request at once.

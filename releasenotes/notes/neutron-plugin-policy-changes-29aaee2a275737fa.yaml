@@ -2,16 +2,18 @@
 features:
   - |
     The new ``neutron-port-resources`` distribution adds the Neutron service
-    plugin ``port_resources``. With it, every change to the QoS policy of a
-    bound port, or of its network, is either booked in Placement or refused.
-    This includes a port's first guarantee, a new kind of guarantee, and a
-    fall back to the network's policy. A network's ports change all together
-    or not at all, and keep their ``binding:profile``.
+    plugin ``port_resources``. When the QoS policy of a bound port or of its
+    network changes, the plugin either updates the server's allocation in
+    Placement or refuses the change. It also does so when a port gets its first
+    guarantee or a new kind of guarantee, or falls back to its network's policy.
+    A change to a network applies to all of its ports or to none, and the ports
+    keep their ``binding:profile``.
 upgrade:
   - |
-    With ``port_resources`` loaded, some policy changes that stock Neutron
-    accepts without booking them are refused: with 409 if the guarantee does
-    not fit, the port's provider is not certain or its server is being moved,
-    and with 503 if Placement or the compute API is down. The user in the
-    ``[nova]`` section of ``neutron.conf`` must be allowed to list the servers
-    and migrations of all projects.
+    Stock Neutron accepts some policy changes without updating Placement. With
+    ``port_resources`` loaded, such a change is refused with HTTP 409 if the
+    guarantee does not fit, if the port's resource provider is not certain, or
+    if its server is being moved. It is refused with HTTP 503 if Placement or
+    the compute API is down. The user in the ``[nova]`` section of
+    ``neutron.conf`` must be allowed to list the servers and migrations of all
+    projects.

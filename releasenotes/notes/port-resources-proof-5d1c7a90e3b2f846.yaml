@@ -5,15 +5,16 @@ upgrade:
     shows that Nova created it. A port that merely has the server as its
     ``device_id`` is unbound instead.
   - |
-    The port resource audit repairs nothing unless the ``[neutron]`` user sees
-    this region's ports as an admin, and ``nova-status upgrade check`` warns if
-    it does not. The audit also stops on a host where Neutron lacks ports of
-    ``[port_resources] audit_stop_threshold`` servers.
+    The port resource audit repairs nothing unless the ``[neutron]`` user can
+    see this region's ports as an admin. ``nova-status upgrade check`` warns if
+    that user cannot. The audit also repairs nothing on a host if ports of
+    ``[port_resources] audit_stop_threshold`` or more of its servers are missing
+    from Neutron.
 fixes:
   - |
-    A detach that the guest does not answer is reported by the audit as an
-    unfinished operation, and is finished once the guest lets go of the port or
-    is restarted. It does not hold up a reboot, a stop or a deletion.
+    If a guest does not respond to a detach, the audit reports an unfinished
+    operation. It finishes the detach once the guest releases the interface or
+    is restarted. Such a detach does not delay a reboot, a stop or a deletion.
   - |
-    Cleaning up a server leaves alone a port, a tap or a VF that another server
-    has taken since.
+    When Nova cleans up a server, it no longer touches a port, a tap device or a
+    VF that another server has taken in the meantime.

@@ -4,12 +4,14 @@ fixes:
     A port with guaranteed bandwidth can use a VF that is bound to ``vfio-pci``
     from the start. ``nova-compute`` finds the VF's PF from its parent address.
   - |
-    Where OVN or Open vSwitch runs beside the SR-IOV agent, an SR-IOV port is
-    booked only on a link that can bind it: a plain port on a PF, and a
-    switchdev ``direct`` port on the bridge.
+    Where OVN or Open vSwitch runs alongside the SR-IOV agent, the bandwidth of
+    an SR-IOV port is allocated only on a resource provider whose driver can
+    bind the port. That is the bridge for a switchdev ``direct`` port, and a PF
+    for a port without switchdev.
   - |
-    The Neutron plugin books a switchdev port's new guarantee on OVN's bridge.
-    One that it had booked on the PF moves at the port's next policy change.
+    When a switchdev port gains a guarantee, the Neutron plugin allocates it on
+    OVN's bridge. A guarantee that the plugin had allocated on the PF moves to
+    the bridge at the port's next policy change.
 other:
   - |
     OVN has no minimum packet rate, so only bandwidth can be guaranteed on it.
