@@ -17,7 +17,8 @@ from nova_series import database
 from nova_series import results
 
 NOVA_ENVIRONMENT = {
-    'OS_NOVA_DISABLE_EVENTLET_PATCHING': 'False',
+    # Native threads, as Nova's services use by default.
+    'OS_NOVA_DISABLE_EVENTLET_PATCHING': 'True',
     'OS_STDERR_CAPTURE': '1',
     'OS_STDOUT_CAPTURE': '1',
     'OS_TEST_TIMEOUT': '160',
