@@ -92,9 +92,9 @@ Give this the same value on nova-api and nova-conductor.
         'bind_ports_early',
         default=False,
         help="""
-Let nova-conductor bind the normal ports that it created as soon as a host is
+Let nova-conductor bind a new server's normal ports as soon as a host is
 chosen, so that a failed bind moves on to the next host without a trip to the
-compute service.
+compute service. This covers the ports that it created, and the user's.
 """),
 ]
 

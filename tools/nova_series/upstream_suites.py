@@ -87,6 +87,8 @@ def _suite(
         cwd=checkout.build / 'upstream',
         results=checkout.build / 'results' / name,
         defaults={**stestr.NOVA_ENVIRONMENT,
+                  # Many of upstream's tests still depend on eventlet.
+                  'OS_NOVA_DISABLE_EVENTLET_PATCHING': 'False',
                   'NOVA_RAISE_ON_GREENLET_LEAK': 'True',
                   # Some tests are numbered in a set's order, and a name that
                   # differs between the listing and the run is passed over.

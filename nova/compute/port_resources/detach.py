@@ -101,8 +101,9 @@ def port_deleted(
 ) -> bool:
     """Handle Neutron's ``network-vif-deleted`` event.
 
-    :returns: False if the server could not even be loaded. The caller can
-        still unplug the port, and the audit frees the rest.
+    :returns: False if the server could not be loaded, which leaves the port
+        to the audit. It does not raise, so that the other events of the same
+        batch are still handled.
     """
     def record(wait: bool) -> None:
         with local_server.locked(host, context, server_id, wait) as server:
