@@ -179,7 +179,9 @@ class PortResourcesTestCase(
     def settle(self):
         """Wait until no service has anything left to do."""
         self.wait_until(
-            lambda: self.neutron.events.idle() and self.rpc.idle(),
+            # Either can set off the other.
+            lambda: (self.rpc.idle() and self.neutron.events.idle()
+                     and self.rpc.idle()),
             'the cloud to come to rest')
 
     def let_others_run(self):

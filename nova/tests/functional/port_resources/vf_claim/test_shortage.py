@@ -134,7 +134,7 @@ class RaceTest(vf.VFTestCase):
         server = self.boot_elsewhere()
         self.lose_the_booked_vf()
         self.faults.fail(
-            REBOOKING, faults.HTML, by='conductor', after=True,
+            REBOOKING, faults.HTML, by='conductor', times=faults.ALWAYS,
             when=lambda call: bool(call.body['allocations']))
         self.move(server, 'os-migrateLive', vf.LIVE)
         self.assertRunsOn(server, 'compute1')
