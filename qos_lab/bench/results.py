@@ -10,6 +10,7 @@ import statistics
 import prettytable
 
 from qos_lab import rest
+from qos_lab import wording
 from qos_lab.bench import workload
 
 
@@ -21,7 +22,7 @@ class Figures:
     failed: int
     median_ms: float | None = None
     p95_ms: float | None = None
-    # The most that one operation made.
+    # The largest number of requests that one operation made.
     neutron_requests: int | None = None
     placement_requests: int | None = None
 
@@ -112,7 +113,8 @@ def text(report: Report) -> str:
         f'{_cell(report.floor.median_ms)}, p95 {_cell(report.floor.p95_ms)}.',
     ]
     for build, problems in report.problems.items():
-        verdict = f'{len(problems)} differences' if problems else 'balanced'
+        differences = wording.counted(len(problems), 'difference')
+        verdict = differences if problems else 'balanced'
         lines.append(f'The books afterwards, {build}: {verdict}.')
     return '\n'.join(lines)
 
