@@ -153,6 +153,9 @@ class Cloud:
             fields['qos_policy_id'] = policy
         return _create(self.member, 'port', fields)
 
+    def create_trunk(self, parent: str) -> str:
+        return _create(self.member, 'trunk', {'port_id': parent})
+
     def create_server(
         self,
         ports: abc.Iterable[str] = (),
@@ -234,6 +237,14 @@ class Cloud:
         body = {'port': {'qos_policy_id': policy}}
         self.member.neutron.put(f'/ports/{port}', body)
 
+    def force_down(self, host: str, down: bool = True) -> None:
+        """Declare a host's compute service dead, or take that back."""
+        [service] = self.admin.nova.get(
+            '/os-services', host=host, binary='nova-compute'
+        )['services']
+        path = f'/os-services/{service["id"]}'
+        self.admin.nova.put(path, {'forced_down': down})
+
     def delete_server(self, server: str) -> None:
         nova = self.admin.nova
         nova.delete(f'/servers/{server}')
@@ -250,7 +261,7 @@ class Cloud:
         for server in nova.get_all('/servers', 'servers', all_tenants=1):
             self.delete_server(server['id'])
         owner = self.member.project_id
-        for path in ('/ports', '/networks', '/qos/policies'):
+        for path in ('/trunks', '/ports', '/networks', '/qos/policies'):
             kind = path.rpartition('/')[2]
             for thing in neutron.get_all(path, kind, project_id=owner):
                 neutron.delete(f'{path}/{thing["id"]}')
@@ -284,6 +295,12 @@ class Cloud:
 
     def port(self, port: str) -> rest.Json:
         return dict(self.admin.neutron.get(f'/ports/{port}')['port'])
+
+    def migrations(self, server: str) -> list[rest.Json]:
+        """List a server's moves, the newest first."""
+        return self.admin.nova.get_all(
+            '/os-migrations', 'migrations', instance_uuid=server
+        )
 
     def guest(self, server: str) -> guests.Guest | None:
         """Read the guest on the host where Nova says that the server is."""

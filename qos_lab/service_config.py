@@ -127,7 +127,7 @@ class _Writer:
 
     def common(self, service: str) -> ini.Sections:
         sections: ini.Sections = {
-            # Or nova-manage would mix its log into its standard output.
+            # use_stderr keeps nova-manage's log out of its standard output.
             'DEFAULT': {**self._messaging(service), 'use_stderr': True},
             'oslo_concurrency': {'lock_path': self._home.run / 'locks'},
         }
@@ -186,7 +186,7 @@ class _Writer:
     def neutron(self) -> ini.Sections:
         real = self._state.real
         router = real_config.ROUTER_PLUGIN if real else 'router'
-        plugins = [router, 'qos', 'placement', 'segments']
+        plugins = [router, 'qos', 'placement', 'segments', 'trunk']
         if neutron_plugin_loaded(self._state):
             plugins.append(NEUTRON_PLUGIN)
         vlans = (f'{net}:{_VLAN_RANGE}' for net in topology.PHYSNETS)

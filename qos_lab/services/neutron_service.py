@@ -33,6 +33,8 @@ def load(home: folder.Folder, state: folder.State) -> wsgi.WSGIApplication:
     if not state.initialised:
         _create_tables(service_config.database_url(home, state, 'neutron'))
     application = importlib.import_module('neutron.wsgi.api').application
+    if not state.real:
+        _allow_trunks_on_bound_ports()
     if not state.distributed:
         _start_agents(home)
     return application
@@ -60,6 +62,20 @@ def _create_tables(url: str) -> None:
     with engine.begin() as connection:
         head.get_metadata().create_all(connection)
     engine.dispose()
+
+
+def _allow_trunks_on_bound_ports() -> None:
+    """Let a port that is in use become a trunk's parent, as OVN does.
+
+    Open vSwitch's trunk driver refuses, because its agent would have to move
+    the tap to another bridge. The simulated hosts have no such bridges.
+    """
+    from neutron_lib.plugins import directory
+
+    # "--set neutron:DEFAULT.service_plugins" may have left the plugin out.
+    if plugin := directory.get_plugin('trunk'):
+        for driver in plugin.registered_drivers:
+            driver.can_trunk_bound_port = True
 
 
 def _start_agents(home: folder.Folder) -> None:
