@@ -13,21 +13,11 @@ import dataclasses
 from qos_lab import folder
 from qos_lab import guests
 from qos_lab import links
+from qos_lab import moves
 from qos_lab import plugs
 from qos_lab import rest
 from qos_lab import topology
 from qos_lab.real import wiring
-
-# A migration holds the source host's share until it is over.
-_MIGRATION_OVER = {
-    'completed',
-    'confirmed',
-    'reverted',
-    'done',
-    'error',
-    'failed',
-    'cancelled',
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +27,7 @@ class Snapshot:
     servers: list[rest.Json]
     ports: list[rest.Json]
     links: list[links.Link]
+    # The moves that are under way. Each holds its server's old share.
     migrations: frozenset[str]
     # A lab has either simulated guests or real hosts.
     guests: dict[str, list[guests.Guest]]
@@ -45,33 +36,70 @@ class Snapshot:
     wired: dict[str, list[plugs.Plug]] = dataclasses.field(
         default_factory=dict
     )
+    # The migrations that are not over, although nothing works on them.
+    dead_moves: abc.Sequence[rest.Json] = ()
+    # Pairs of a server and a host that it may have things on besides its
+    # own: either end of a move, or the dead host that it was evacuated from.
+    second_homes: frozenset[tuple[str, str]] = frozenset()
+    # The hosts on which each port has an inactive binding.
+    inactive_bindings: dict[str, list[str]] = dataclasses.field(
+        default_factory=dict
+    )
 
     @classmethod
     def take(cls, admin: rest.User, home: folder.Folder) -> 'Snapshot':
         migrations = admin.nova.get_all('/os-migrations', 'migrations')
+        servers = admin.nova.get_all(
+            '/servers/detail', 'servers', all_tenants=1
+        )
+        ports = admin.neutron.get_all('/ports', 'ports')
+        under_way, dead = moves.unfinished(migrations, servers)
+        # Each port costs a request, and only a live migration makes a second
+        # binding.
+        suspects = {
+            m['instance_uuid']
+            for m in migrations
+            if m['migration_type'] == moves.LIVE
+        } - {m['instance_uuid'] for m in under_way}
         simulated = () if home.load().real else topology.HOSTS
         real = [host for host in topology.HOSTS if host not in simulated]
         return cls(
-            admin.nova.get_all('/servers/detail', 'servers', all_tenants=1),
-            admin.neutron.get_all('/ports', 'ports'),
+            servers,
+            ports,
             links.read(admin.placement),
-            frozenset(
-                migration['uuid']
-                for migration in migrations
-                if migration['status'] not in _MIGRATION_OVER
-            ),
+            frozenset(migration['uuid'] for migration in under_way),
             {h: guests.Store(home.guests(h)).all() for h in simulated},
             [wiring.Host.read(home, host) for host in real],
             {h: plugs.Store(home.plugs(h)).all() for h in simulated},
+            dead,
+            moves.second_homes(migrations, under_way),
+            {
+                port['id']: inactive_hosts(admin.neutron, port)
+                for port in ports
+                if port['device_id'] in suspects
+            },
         )
 
     def ports_of(self, server: rest.Json) -> list[rest.Json]:
         return [p for p in self.ports if p['device_id'] == server['id']]
 
 
+def inactive_hosts(neutron: rest.Api, port: rest.Json) -> list[str]:
+    """List the hosts on which a port has an inactive binding."""
+    # Neutron shows the bindings only of a port that a server has.
+    if not port['device_owner'].startswith('compute:'):
+        return []
+    bindings = neutron.get(f'/ports/{port["id"]}/bindings')['bindings']
+    return [b['host'] for b in bindings if b['status'] == 'INACTIVE']
+
+
 def problems(snapshot: Snapshot) -> list[str]:
     """Describe everything that is out of balance."""
-    found = [*_link_problems(snapshot), *_port_problems(snapshot)]
+    found = [
+        *_link_problems(snapshot),
+        *_port_problems(snapshot),
+        *_move_problems(snapshot),
+    ]
     for server in snapshot.servers:
         found += _amount_problems(snapshot, server)
         if _host(server):
@@ -120,6 +148,28 @@ def _link_problems(snapshot: Snapshot) -> abc.Iterator[str]:
             )
 
 
+def _move_problems(snapshot: Snapshot) -> abc.Iterator[str]:
+    for move in snapshot.dead_moves:
+        yield (
+            f'migration {move["uuid"]} is still {move["status"]}, but server '
+            f'{move["instance_uuid"]} is not moving'
+        )
+    for port, inactive in snapshot.inactive_bindings.items():
+        for host in inactive:
+            yield f'port {port} has an inactive binding on {host}'
+    hosts = {server['id']: _host(server) for server in snapshot.servers}
+    for host, on_host in snapshot.guests.items():
+        for guest in on_host:
+            if (
+                hosts.get(guest.uuid, host) != host
+                and (guest.uuid, host) not in snapshot.second_homes
+            ):
+                yield (
+                    f'{host} has a guest of server {guest.uuid}, which is on '
+                    f'{hosts[guest.uuid] or "no host"}'
+                )
+
+
 def _port_problems(snapshot: Snapshot) -> abc.Iterator[str]:
     hosts = {server['id']: _host(server) for server in snapshot.servers}
     users: dict[tuple[str, str], str] = {}
@@ -166,11 +216,17 @@ def _amount_problems(
     for port in snapshot.ports_of(server):
         for provider, resources in _groups(port):
             wanted.update({(provider, rc): n for rc, n in resources.items()})
-    # The flavor does not say on which link its share lies.
+    # A flavor may ask for network resources too, without naming a link.
     of_flavor = _flavor_amounts(server) if _host(server) else {}
     for link in snapshot.links:
         want = wanted[link.provider, link.resource_class]
         held = link.held.get(server['id'], 0)
+        if (
+            link.host != _host(server)
+            and (server['id'], link.host) in snapshot.second_homes
+            and not want
+        ):
+            continue
         if 0 < held - want <= of_flavor.get(link.resource_class, 0):
             of_flavor[link.resource_class] -= held - want
         elif held != want:
@@ -218,12 +274,11 @@ def _guest_problems(
     name = f'server {server["id"]}'
     ports = snapshot.ports_of(server)
     on_host = snapshot.guests[server['OS-EXT-SRV-ATTR:host']]
-    plugged = {
-        interface.port_id: interface.pci_slot
-        for guest in on_host
-        if guest.uuid == server['id']
-        for interface in guest.interfaces
-    }
+    guest = next((g for g in on_host if g.uuid == server['id']), None)
+    if server.get('status') == 'ACTIVE' and not (guest and guest.is_live):
+        yield f'{name} is ACTIVE, but no guest runs on its host'
+    interfaces = guest.interfaces if guest else ()
+    plugged = {each.port_id: each.pci_slot for each in interfaces}
     bound = {p['id']: p['binding:profile'].get('pci_slot') for p in ports}
     if plugged != bound:
         yield f'the guest of {name} has {plugged}, but Neutron has {bound}'
@@ -231,7 +286,15 @@ def _guest_problems(
 
 def _plug_problems(snapshot: Snapshot, host: str) -> abc.Iterator[str]:
     on_host = snapshot.wired[host]
+    away = {
+        server['id']
+        for server in snapshot.servers
+        if _host(server) != host
+        and (server['id'], host) in snapshot.second_homes
+    }
     for guest in snapshot.guests[host]:
+        if guest.uuid in away:
+            continue
         name = f'the guest of server {guest.uuid}'
         for port_id in guest.leaving:
             yield f'{name} has port {port_id}, which is not saved'
@@ -239,9 +302,12 @@ def _plug_problems(snapshot: Snapshot, host: str) -> abc.Iterator[str]:
             if not plugs.is_wired(interface, on_host):
                 yield f'{name} has port {interface.port_id}, which is unwired'
     used = {p for guest in snapshot.guests[host] for p in guest.port_ids}
-    # Nothing can mend what a deleted server has left, so it is not held
-    # against everything that the lab does afterwards.
-    servers = {server['id'] for server in snapshot.servers}
+    # Nothing ever removes a tap that a deleted server left behind. Reporting
+    # it would fail every later check on the same lab, so it is left out.
+    servers = {server['id'] for server in snapshot.servers} - away
     for plug in on_host:
         if plug.port_id not in used and plug.server in servers:
-            yield f'{host} has wired port {plug.port_id} for no guest'
+            yield (
+                f'{host} has wired port {plug.port_id} for no guest; server '
+                f'{plug.server} had it'
+            )

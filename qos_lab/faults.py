@@ -21,6 +21,13 @@ class Faults:
     detach_delay: float = 0
     detach_fails: bool = False
     plug_fails: bool = False
+    # The hypervisor reads the keys below again while it waits, so that
+    # taking one away lets the step go on at once.
+    attach_hangs: bool = False
+    detach_hangs: bool = False
+    migrate_disk_delay: float = 0
+    finish_migration_delay: float = 0
+    live_migration_delay: float = 0
 
     def __post_init__(self) -> None:
         for name, value in dataclasses.asdict(self).items():

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The half of the simulated virt driver that keeps guests on one host.
 
-Where the driver interface leaves a choice, it does as libvirt's does.
+Where the driver interface leaves a choice, it behaves like libvirt's driver.
 """
 
 from collections import abc
@@ -70,6 +70,12 @@ class GuestDriver(driver.ComputeDriver):
         interfaces = tuple(map(vif_driver.interface_for, vifs or ()))
         self.plug_vifs(instance, vifs)
         with self._lock:
+            for interface in interfaces if state == guests.RUNNING else ():
+                if self._vf_is_taken(interface, ignoring=instance.uuid):
+                    self.destroy(None, instance, vifs)
+                    raise exception.InternalError(
+                        f'another guest has the VF {interface.pci_slot}'
+                    )
             self._guests.put(
                 guests.Guest(instance.uuid, instance.name, state, interfaces)
             )
@@ -79,9 +85,28 @@ class GuestDriver(driver.ComputeDriver):
             self._guests.remove(instance.uuid)
 
     def _nothing_to_do(self, *args: object, **kwargs: object) -> None:
-        """Stand for a step that touches only disks."""
+        """Replace a step that touches only disks, which guests here lack."""
 
-    cleanup = _nothing_to_do
+    def _wait_while(
+        self, held: abc.Callable[[faults.Faults, float], bool]
+    ) -> None:
+        """Wait while ``held`` is true of the faults and the seconds gone."""
+        began = time.monotonic()
+        while held(faults.read(self.home), time.monotonic() - began):
+            time.sleep(_POLL_INTERVAL)
+
+    def cleanup(
+        self,
+        context: object,
+        instance: Instance,
+        network_info: Vifs,
+        *args: object,
+        destroy_vifs: bool = True,
+        **kwargs: object,
+    ) -> None:
+        self._undefine(instance)
+        if destroy_vifs:
+            self._unplug_what_can_be(instance, network_info)
 
     def list_instances(self) -> list[str]:
         return [guest.name for guest in self._guests.all()]
@@ -116,8 +141,7 @@ class GuestDriver(driver.ComputeDriver):
         *args: object,
         **kwargs: object,
     ) -> None:
-        self._undefine(instance)
-        self._unplug_what_can_be(instance, network_info)
+        self.cleanup(context, instance, network_info)
 
     def power_on(
         self,
@@ -239,6 +263,7 @@ class GuestDriver(driver.ComputeDriver):
         self._vifs.plug(instance.uuid, vif)
         new = vif_driver.interface_for(vif)
         time.sleep(fault.attach_delay)
+        self._wait_while(lambda now, waited: now.attach_hangs)
         with self._lock:
             guest = self._get(instance)
             taken = new.port_id in guest.port_ids or self._vf_is_taken(new)
@@ -249,11 +274,13 @@ class GuestDriver(driver.ComputeDriver):
                 )
             self._change(instance, interfaces=(*guest.interfaces, new))
 
-    def _vf_is_taken(self, wanted: guests.Interface) -> bool:
+    def _vf_is_taken(
+        self, wanted: guests.Interface, ignoring: str | None = None
+    ) -> bool:
         return wanted.pci_slot is not None and any(
             interface.pci_slot == wanted.pci_slot
             for other in self._guests.all()
-            if other.power != guests.STOPPED
+            if other.power != guests.STOPPED and other.uuid != ignoring
             for interface in other.interfaces
         )
 
@@ -288,7 +315,8 @@ class GuestDriver(driver.ComputeDriver):
         )
         while True:
             waited = time.monotonic() - began
-            answers = waited >= fault.detach_delay
+            hangs = faults.read(self.home).detach_hangs
+            answers = waited >= fault.detach_delay and not hangs
             with self._lock:
                 guest = self._guests.get(instance.uuid)
                 # A stop or a deletion ends the wait too.

@@ -2,11 +2,14 @@
 """A virt driver whose guests are files, so that they outlive the process."""
 
 from collections import abc
+import contextlib
 import dataclasses
 import sys
 import typing as ty
 
 import nova.conf
+from nova import exception
+from nova.network import model
 from nova import objects
 from nova.virt import driver
 
@@ -15,10 +18,12 @@ from qos_lab import guests
 from qos_lab import topology
 from qos_lab.services import guest_driver
 from qos_lab.services import hardware
+from qos_lab.services import vif_driver
 
 CONF = nova.conf.CONF
 
 Instance: ty.TypeAlias = guest_driver.Instance
+Vif: ty.TypeAlias = guest_driver.Vif
 Vifs: ty.TypeAlias = guest_driver.Vifs
 
 
@@ -48,6 +53,11 @@ class SimulatedDriver(guest_driver.GuestDriver):
     )
 
     # The host
+
+    def init_host(self, host: str) -> None:
+        super().init_host(host)
+        # The servers whose live migration Nova has asked to abort.
+        self._aborted: set[str] = set()
 
     def get_available_nodes(self, refresh: bool = False) -> list[str]:
         return [self._host]
@@ -91,9 +101,18 @@ class SimulatedDriver(guest_driver.GuestDriver):
     # Resize and cold migration
 
     def migrate_disk_and_power_off(
-        self, context: object, instance: Instance, *args: object, **kw: object
+        self,
+        context: object,
+        instance: Instance,
+        dest: str,
+        flavor: object,
+        network_info: Vifs,
+        *args: object,
+        **kwargs: object,
     ) -> str:
         self.power_off(instance)
+        self.unplug_vifs(instance, network_info)
+        self._wait_while(lambda now, waited: waited < now.migrate_disk_delay)
         return '[]'
 
     def finish_migration(
@@ -110,6 +129,9 @@ class SimulatedDriver(guest_driver.GuestDriver):
         power_on: bool = True,
         share_info: object = None,
     ) -> None:
+        self._wait_while(
+            lambda now, waited: waited < now.finish_migration_delay
+        )
         self._define(instance, network_info, guest_driver.power(power_on))
 
     def confirm_migration(
@@ -119,11 +141,10 @@ class SimulatedDriver(guest_driver.GuestDriver):
         instance: Instance,
         network_info: Vifs,
     ) -> None:
-        guest = self._guests.get(instance.uuid)
-        if guest and migration.dest_compute != self._host:
+        if instance.host != self._host:
             self._undefine(instance)
-            for interface in guest.interfaces:
-                self._vifs.unplug(interface)
+            with contextlib.suppress(exception.InternalError):
+                self.unplug_vifs(instance, network_info)
 
     def finish_revert_migration(
         self,
@@ -168,8 +189,11 @@ class SimulatedDriver(guest_driver.GuestDriver):
         block_device_info: object,
         network_info: Vifs,
         disk_info: object,
-        migrate_data: object,
+        migrate_data: ty.Any,
     ) -> object:
+        self.plug_vifs(
+            instance, [vif.get_dest_vif() for vif in migrate_data.vifs]
+        )
         return migrate_data
 
     def live_migration(
@@ -180,22 +204,67 @@ class SimulatedDriver(guest_driver.GuestDriver):
         post_method: abc.Callable[..., None],
         recover_method: abc.Callable[..., None],
         block_migration: bool = False,
-        migrate_data: object = None,
+        migrate_data: ty.Any = None,
     ) -> None:
+        self._aborted.discard(instance.uuid)
+        try:
+            moved = self._send_guest(context, instance, dest, migrate_data)
+        except Exception:
+            recover_method(context, instance, dest, migrate_data)
+            raise
+        if moved:
+            post_method(context, instance, dest, block_migration, migrate_data)
+        else:
+            recover_method(
+                context,
+                instance,
+                dest,
+                migrate_data,
+                migration_status='cancelled',
+            )
+
+    def _send_guest(
+        self,
+        context: object,
+        instance: Instance,
+        dest: str,
+        migrate_data: ty.Any,
+    ) -> bool:
+        """Move the guest, and return False if Nova aborted that."""
+        # A VF cannot move with a guest. It is detached before the copy, so a
+        # crash during the copy leaves the guest without it.
+        for vif in _passed_through(v.source_vif for v in migrate_data.vifs):
+            self.detach_interface(context, instance, vif)
+        there = {v.port_id: v.get_dest_vif() for v in migrate_data.vifs}
+        ports = self._get(instance).port_ids
+        if unknown := set(ports) - there.keys():
+            raise exception.MigrationError(
+                reason=f'the destination has no VIF for {sorted(unknown)}'
+            )
+        interfaces = tuple(vif_driver.interface_for(there[p]) for p in ports)
+        self._wait_while(
+            lambda now, waited: (
+                waited < now.live_migration_delay
+                and instance.uuid not in self._aborted
+            )
+        )
         with self._lock:
-            guest = self._get(instance)
-            # A VF stays behind. The destination plugs one of its own.
-            movable = tuple(i for i in guest.interfaces if not i.pci_slot)
+            if instance.uuid in self._aborted:
+                return False
             guests.Store(self.home.guests(dest)).put(
-                dataclasses.replace(guest, interfaces=movable)
+                dataclasses.replace(self._get(instance), interfaces=interfaces)
             )
             self._undefine(instance)
-        post_method(context, instance, dest, block_migration, migrate_data)
+        return True
+
+    def live_migration_abort(self, instance: Instance) -> None:
+        self._get(instance)
+        self._aborted.add(instance.uuid)
 
     def post_live_migration_at_source(
         self, context: object, instance: Instance, network_info: Vifs
     ) -> None:
-        self._unplug_what_can_be(instance, network_info)
+        self.unplug_vifs(instance, network_info)
 
     def post_live_migration_at_destination(
         self,
@@ -205,6 +274,28 @@ class SimulatedDriver(guest_driver.GuestDriver):
         block_migration: bool = False,
         block_device_info: object = None,
     ) -> None:
-        self._define(instance, network_info, self._get(instance).power)
+        self._reattach_vfs(context, instance, list(network_info or ()))
+
+    def rollback_live_migration_at_source(
+        self, context: object, instance: Instance, migrate_data: ty.Any
+    ) -> None:
+        vifs = [vif.source_vif for vif in migrate_data.vifs]
+        self._reattach_vfs(context, instance, vifs)
 
     rollback_live_migration_at_destination = guest_driver.GuestDriver.destroy
+
+    def _reattach_vfs(
+        self, context: object, instance: Instance, vifs: list[Vif]
+    ) -> None:
+        # libvirt's driver compares only the counts, and mends nothing else.
+        if len(self._get(instance).interfaces) < len(vifs):
+            for vif in _passed_through(vifs):
+                self.attach_interface(context, instance, None, vif)
+
+
+def _passed_through(vifs: abc.Iterable[Vif]) -> list[Vif]:
+    return [
+        vif
+        for vif in vifs
+        if vif['vnic_type'] in model.VNIC_TYPES_DIRECT_PASSTHROUGH
+    ]

@@ -58,15 +58,32 @@ class GuestTest(SimulationTestCase):
         c.act(server, 'unshelve', {'host': 'compute2'})
         assert_on('compute2')
 
+    def test_aborted_live_migration_gives_the_guest_its_vf_back(self):
+        c = self.cloud
+        direct = c.create_port(
+            c.create_network(topology.SRIOV_PHYSNET), vnic_type='direct'
+        )
+        bridged = c.create_port(c.create_network())
+        server = c.create_server([direct, bridged], host='compute1')
+        self.wait_for_port(bridged, 'ACTIVE')
+        live = {'os-migrateLive': {'host': None, 'block_migration': 'auto'}}
+        with c.faults(live_migration_delay=cloud.TIMEOUT):
+            c.admin.nova.post(f'/servers/{server}/action', live)
+            cloud.wait_until(
+                lambda: c.guest(server).port_ids == [bridged], 'the copy'
+            )
+            [move] = c.migrations(server)
+            c.admin.nova.delete(f'/servers/{server}/migrations/{move["id"]}')
+            c.wait_for_server(server)
+        self.assertEqual(['compute1'], self.hosts_with(server))
+        self.assertEqual([bridged, direct], c.guest(server).port_ids)
+        self.assert_books_balance(within=20)
+
     def test_evacuation_leaves_the_old_guest_on_the_dead_host(self):
         c = self.cloud
         port = c.create_port(c.create_network())
         server = c.create_server([port], host='compute1')
-        (service,) = c.admin.nova.get('/os-services', host='compute1')[
-            'services'
-        ]
-        path = f'/os-services/{service["id"]}'
-        c.admin.nova.put(path, {'forced_down': True})
+        c.force_down('compute1')
         try:
             c.act(server, 'evacuate', {}, 'SHUTOFF')
             self.assertEqual(list(topology.HOSTS), self.hosts_with(server))
@@ -77,7 +94,7 @@ class GuestTest(SimulationTestCase):
                 'nova-compute1' if self.lab.state.distributed else 'nova'
             )
             self.lab.up()
-            c.admin.nova.put(path, {'forced_down': False})
+            c.force_down('compute1', False)
         self.assertEqual(['compute2'], self.hosts_with(server))
         c.act(server, 'os-start')
         self.wait_for_port(port, 'ACTIVE')

@@ -8,6 +8,7 @@ import testtools
 from qos_lab import books
 from qos_lab import guests
 from qos_lab import links
+from qos_lab import moves
 from qos_lab import plugs
 
 VF_OF_ENS2 = '0000:02:00.1'
@@ -44,8 +45,9 @@ class BooksTest(testtools.TestCase):
         self.interface = guests.Interface('port', 'mac', 'direct', VF_OF_ENS2)
         self.leaving = ()
         self.plugs = []
+        self.elsewhere = []
 
-    def problems(self):
+    def problems(self, **more):
         guest = guests.Guest(
             'vm', 'vm', guests.RUNNING, (self.interface,), self.leaving
         )
@@ -59,8 +61,9 @@ class BooksTest(testtools.TestCase):
                 self.ports,
                 found,
                 frozenset(['migration']),
-                {'compute1': [guest]},
+                {'compute1': [guest], 'compute2': self.elsewhere},
                 wired={'compute1': self.plugs},
+                **more,
             )
         )
 
@@ -144,3 +147,34 @@ class BooksTest(testtools.TestCase):
     def test_wiring_that_no_guest_uses_is_found(self):
         self.plugs = [plugs.Plug('old', 'vm')]
         self.assert_found('has wired port old for no guest')
+
+    def test_guest_on_another_host_is_found_unless_a_move_explains_it(self):
+        self.elsewhere = [guests.Guest('vm', 'vm', guests.STOPPED)]
+        self.assert_found('compute2 has a guest of server vm')
+        moving = frozenset([('vm', 'compute2')])
+        self.assertEqual([], self.problems(second_homes=moving))
+
+    def test_inactive_binding_is_found(self):
+        self.assertEqual(
+            ['port port has an inactive binding on compute2'],
+            self.problems(inactive_bindings={'port': ['compute2']}),
+        )
+
+    def test_migration_of_a_server_at_rest_is_dead(self):
+        migration = {
+            'uuid': 'move',
+            'instance_uuid': 'vm',
+            'migration_type': 'migration',
+            'status': 'migrating',
+        }
+        self.server.update({'status': 'ACTIVE', 'OS-EXT-STS:task_state': None})
+        under_way, dead = moves.unfinished([migration], [self.server])
+        self.assertEqual([], under_way)
+        self.assertEqual(
+            ['migration move is still migrating, but server vm is not moving'],
+            self.problems(dead_moves=dead),
+        )
+        self.server['OS-EXT-STS:task_state'] = 'resize_migrating'
+        self.assertEqual(
+            ([migration], []), moves.unfinished([migration], [self.server])
+        )

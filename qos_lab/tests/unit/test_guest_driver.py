@@ -147,3 +147,12 @@ class GuestDriverTest(testtools.TestCase):
         self.driver.power_off(B)
         self.driver.unrescue(None, A)
         self.assertEqual(['port'], self.guest(A).port_ids)
+
+    def test_guest_cannot_start_with_a_vf_that_another_guest_has(self):
+        self.boot(A, vif(vnic_type='direct'))
+        self.assertRaises(
+            exception.InternalError, self.boot, B, vif('new', 'direct')
+        )
+        self.assertIsNone(self.guest(B))
+        self.driver.reboot(None, A, [vif(vnic_type='direct')], 'HARD')
+        self.assertEqual(['port'], self.guest(A).port_ids)
