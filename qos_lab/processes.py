@@ -19,6 +19,8 @@ from qos_lab import errors
 from qos_lab import folder
 
 FOLDER_VARIABLE = 'QOS_LAB_DIR'
+# At Python's default, the services spend much of their time on garbage.
+OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 _INHERITED_VARIABLES = ('PATH', 'LD_LIBRARY_PATH', 'PYTHONPYCACHEPREFIX')
 _CLIENT_SECONDS = 600
@@ -39,7 +41,7 @@ def clean_environment(home: folder.Folder) -> dict[str, str]:
         'PYTHONUTF8': '1',
         'PYTHONUNBUFFERED': '1',
         'PYTHONWARNINGS': 'ignore',
-        # Threads that nothing uses, and their memory arenas.
+        # These two save memory: idle threads would each get an arena.
         'OPENBLAS_NUM_THREADS': '1',
         'MALLOC_ARENA_MAX': '2',
     }
@@ -101,7 +103,8 @@ class Processes:
         """Start a process; a hooked one gets our ``sitecustomize``."""
         environment = clean_environment(self._home)
         package = pathlib.Path(__file__).resolve().parent
-        # Another Python sees this package and nothing installed beside it.
+        # Stock Nova's Python must import this package, but not our Nova, which
+        # is installed beside it. So it gets a folder with only a link.
         paths = [self._lend(package, 'lib')]
         if hooked:
             hook = package / 'services' / 'sitecustomize.py'
@@ -158,7 +161,8 @@ class Processes:
             link.parent.mkdir(exist_ok=True)
             link.unlink(missing_ok=True)
             link.symlink_to(source)
-        # Relative, because a colon in the lab's path would split it.
+        # The name is relative, because a colon in the lab's path would split
+        # an absolute one.
         return shelf
 
     def _pid_file(self, name: str) -> pathlib.Path:

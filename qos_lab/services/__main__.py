@@ -17,9 +17,6 @@ from qos_lab import processes
 from qos_lab import topology
 from qos_lab.services import web
 
-# At Python's default, the services spend much of their time collecting.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
-
 
 def _watch(home: folder.Folder, owner: int) -> None:
     """Stop a tied lab once the process that started it is gone."""
@@ -35,14 +32,15 @@ def _service(name: str) -> types.ModuleType:
 
 def _serve(name: str, home: folder.Folder) -> None:
     state = home.load()
-    # Binding first finds a lost race for the port before the slow part.
+    # Bind first, so that a port that is taken fails before the slow loading.
     server = web.Server(
         name, topology.port(state.base_port, name), home.requests_log
     )
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(processes.OBJECTS_BETWEEN_COLLECTIONS)
     application = _service(name).load(home, state)
 
-    # Not before the service has chosen its concurrency backend.
+    # This import must wait until the service has chosen its concurrency
+    # backend.
     from qos_lab.services import settings
 
     notes = settings.check(state, name)

@@ -5,6 +5,7 @@ Python imports this by itself in the processes of a distributed lab. It must
 load nothing of OpenStack's, which may yet choose eventlet.
 """
 
+import gc
 import os
 import types
 
@@ -31,6 +32,7 @@ def _home() -> folder.Folder:
 
 
 if processes.FOLDER_VARIABLE in os.environ:
+    gc.set_threshold(processes.OBJECTS_BETWEEN_COLLECTIONS)
     wrapt.register_post_import_hook(
         _isolate_queues, 'oslo_messaging._drivers.impl_rabbit'
     )

@@ -11,12 +11,20 @@ import threading
 
 from qos_lab import errors
 from qos_lab import rest
+from qos_lab.soak import mover
 from qos_lab.soak import tenant
 
 OUTCOMES = DONE, REFUSED, FAILED = 'done', 'refused', 'failed'
 
-# Or an outage would use up the operations.
+# Without this pause, quick failures in an outage would use up the operations.
 _PAUSE_AFTER_FAILURE = 3
+# What each outcome of a move counts as. Any other is a failure.
+_MOVE_OUTCOMES = {
+    mover.DONE: DONE,
+    mover.REFUSED: REFUSED,
+    mover.NO_ROOM: REFUSED,
+    mover.SERVER_DELETED: REFUSED,
+}
 
 
 class Clients:
@@ -82,8 +90,8 @@ class Clients:
 
 def _outcome(operation: tenant.Operation, dice: random.Random) -> str:
     try:
-        operation(dice)
+        of_move = operation(dice)
     except rest.ApiError as error:
         is_refusal = error.status < http.HTTPStatus.INTERNAL_SERVER_ERROR
         return REFUSED if is_refusal else FAILED
-    return DONE
+    return _MOVE_OUTCOMES.get(of_move, FAILED) if of_move else DONE

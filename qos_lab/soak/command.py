@@ -2,6 +2,7 @@
 """The options and the output of ``qos-lab soak``."""
 
 import argparse
+from collections import abc
 import dataclasses
 import json
 
@@ -10,8 +11,11 @@ import prettytable
 from qos_lab import arguments
 from qos_lab import errors
 from qos_lab import options
+from qos_lab import wording
 from qos_lab.bench import stock
+from qos_lab.soak import caretaker
 from qos_lab.soak import clients
+from qos_lab.soak import mover
 from qos_lab.soak import run
 
 _NUMBERS = {
@@ -58,23 +62,50 @@ def main(args: argparse.Namespace, asked: options.Options) -> int:
 
 
 def _text(report: run.Report) -> str:
-    table = prettytable.PrettyTable(
-        ['Operation', *map(str.capitalize, clients.OUTCOMES)], align='r'
-    )
-    table.align['Operation'] = 'l'
-    for name, counts in report.outcomes.items():
-        table.add_row([name, *counts.values()])
+    crowd = wording.counted(report.plan.clients, 'client')
     lines = [
-        f'Nova {report.nova}, seed {report.plan.seed}, '
-        f'{report.plan.clients} clients, {report.seconds} s',
-        table.get_string(),
+        f'Nova {report.nova}, seed {report.plan.seed}, {crowd}, '
+        f'{report.seconds} s ({report.total_seconds} s in all)',
+        f'Load average before the run: {report.load_average}',
+        _table('Operation', clients.OUTCOMES, report.outcomes),
+        _table('Move', mover.OUTCOMES, report.moves),
+        f'Moves begun during a request on their ports: {report.raced_moves}',
         f'Killed: {", ".join(report.killed) or "nothing"}',
+        f'Kills in mid-move: {len(report.kills_in_mid_move)}',
+        *(
+            f'  {kill.victim}: {", ".join(kill.hit)}'
+            for kill in report.kills_in_mid_move
+        ),
     ]
     if report.fullness is not None:
         lines.append(f'Links booked at a kill: {report.fullness:.0%}')
-    lines += [
-        f'Failed or stuck servers, deleted: {report.broken_servers}',
-        f'Problems: {len(report.problems)}',
-        *(f'  {problem}' for problem in report.problems),
-    ]
+    lines.append(f'Failed or stuck servers, deleted: {report.broken_servers}')
+    for cause in caretaker.CAUSES:
+        group = [one for one in report.casualties if one.cause == cause]
+        lines.append(f'Servers in ERROR or stuck, {cause}: {len(group)}')
+        lines += [
+            f'  {one.server}: {one.state}, last move '
+            f'{one.last_move or "none"}, {one.cure}. {one.fault}'.rstrip()
+            for one in group
+        ]
+    lines.append(f'Problems: {len(report.problems)}')
+    for title, problems in (
+        ('Of servers that a kill hit in mid-move', report.problems_after_kill),
+        ('Others', report.other_problems),
+    ):
+        if problems:
+            lines.append(f'  {title}: {len(problems)}')
+            lines += [f'    {problem}' for problem in problems]
     return '\n'.join(lines)
+
+
+def _table(
+    title: str, outcomes: abc.Sequence[str], rows: dict[str, dict[str, int]]
+) -> str:
+    table = prettytable.PrettyTable(
+        [title, *map(str.capitalize, outcomes)], align='r'
+    )
+    table.align[title] = 'l'
+    for name, counts in rows.items():
+        table.add_row([name, *counts.values()])
+    return table.get_string()

@@ -3,6 +3,7 @@
 
 import dataclasses
 import itertools
+import os
 import random
 import statistics
 import sys
@@ -17,43 +18,73 @@ from qos_lab import options
 from qos_lab import preflight
 from qos_lab import startup
 from qos_lab import topology
+from qos_lab import wording
+from qos_lab.soak import caretaker
 from qos_lab.soak import clients
+from qos_lab.soak import killer
+from qos_lab.soak import mover
 from qos_lab.soak import tenant
 from qos_lab.soak import verdict
+from qos_lab.soak import watch
 
 VICTIMS = (*commands.COMPUTES, 'nova-conductor', 'placement', 'neutron')
+# Every process once, and then the computes nine times more.
+_ROUND = (*VICTIMS, *itertools.islice(itertools.cycle(commands.COMPUTES), 9))
 
-# Often, so that the audit races with the clients.
-_AUDIT = 'nova:port_resources.audit_interval=20'
+# With Nova's defaults, one lost message would hold a server for minutes. The
+# periodic tasks run often, so that they race with the clients and so that the
+# cloud settles soon. "--set" overrides each of these.
+_SETTINGS = (
+    'nova:port_resources.audit_interval=20',
+    'nova:port_resources.move_wait_timeout=30',
+    'nova:DEFAULT.rpc_response_timeout=30',
+    'nova:DEFAULT.long_rpc_timeout=120',
+    'nova:DEFAULT.vif_plugging_timeout=30',
+    'nova:DEFAULT.update_resources_interval=30',
+    'nova:DEFAULT.running_deleted_instance_poll_interval=30',
+    'nova:DEFAULT.report_interval=3',
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
     seed: int = 1
-    clients: int = 16
+    clients: int = 8
     operations: int = 1000
-    kills: int = 10
-    settle: int = 180
+    kills: int = len(_ROUND)
+    settle: int = 90
 
     def schedule(self) -> list[tuple[int, str]]:
         """Say after how many answers each process is killed."""
-        order = random.Random(self.seed).sample(VICTIMS, len(VICTIMS))
+        order = list(itertools.islice(itertools.cycle(_ROUND), self.kills))
+        random.Random(self.seed).shuffle(order)
         step = self.operations / (self.kills + 1)
-        moments = (round(step * (n + 1)) for n in range(self.kills))
-        return list(zip(moments, itertools.cycle(order)))
+        return [(round(step * n), name) for n, name in enumerate(order, 1)]
 
 
 @dataclasses.dataclass(frozen=True)
 class Report:
     nova: str
     plan: Plan
+    # How long the clients worked.
     seconds: int
     outcomes: dict[str, dict[str, int]]
     killed: list[str]
     # The mean share of the bridges and the PFs that was booked at a kill.
     fullness: float | None
+    # How many of the casualties had to be deleted.
     broken_servers: int
     problems: list[str]
+    # The same problems, split by whether a kill hit their server in mid-move.
+    problems_after_kill: list[str]
+    other_problems: list[str]
+    casualties: list[caretaker.Casualty]
+    moves: dict[str, dict[str, int]]
+    raced_moves: int
+    kills_in_mid_move: list[killer.Kill]
+    # The machine's load over the minute before the lab started.
+    load_average: float
+    total_seconds: int
 
 
 def soak(
@@ -67,36 +98,67 @@ def soak(
             'a soak kills single services, so it needs --database-url and '
             '--transport-url'
         )
-    chosen = {setting.name for setting in asked.settings_for('nova')}
-    if options.Setting.parse(_AUDIT).name not in chosen:
-        asked = dataclasses.replace(asked, settings=(_AUDIT, *asked.settings))
+    asked = _with_settings(asked)
+    load, started = os.getloadavg()[0], time.monotonic()
     with (
         lab.temporary(asked, progress, directory) as running,
         cloud.Cloud(running) as apis,
     ):
-        owner = tenant.Tenant(apis, random.Random(plan.seed))
+        dice = random.Random(plan.seed)
+        servers = watch.Watch(apis)
+        moves = mover.Mover(apis, servers)
+        owner = tenant.Tenant(apis, dice, moves)
+        keeper = caretaker.Caretaker(apis, servers, moves, owner, progress)
+        kills = killer.Killer(apis, asked, moves, dice)
         crowd = clients.Clients(owner, plan.operations)
-        began, fullness = time.monotonic(), []
-        with crowd.running(plan.clients, plan.seed):
+        fullness: list[float] = []
+        began = time.monotonic()
+        with keeper.on_duty(), crowd.running(plan.clients, plan.seed):
             for answers, victim in plan.schedule():
                 crowd.wait_for(answers)
                 fullness.append(_fullness(apis))
-                progress(f'Killing {victim}, after {answers} operations')
-                running.kill(victim)
-                running.up(asked)
+                progress(
+                    f'Killing {victim}, after '
+                    f'{wording.counted(answers, "operation")} and '
+                    f'{time.monotonic() - began:.0f} s'
+                )
+                kills.strike(victim)
         seconds = round(time.monotonic() - began)
         progress('Letting the cloud settle')
-        broken = verdict.remove_broken_servers(apis, plan.settle / 3)
+        unsettled = keeper.settle()
+        found = [*unsettled, *verdict.problems(apis, plan.settle)]
+        after_kill = verdict.concerning(apis, found, moves.ever_hit)
+        python = asked.nova_python or sys.executable
         return Report(
-            preflight.nova_version(asked.nova_python or sys.executable) or '',
-            plan,
-            seconds,
-            crowd.outcomes(),
-            [victim for _, victim in plan.schedule()],
-            round(statistics.mean(fullness), 2) if fullness else None,
-            broken,
-            verdict.problems(apis, plan.settle),
+            nova=preflight.nova_version(python) or '',
+            plan=plan,
+            seconds=seconds,
+            outcomes=crowd.outcomes(),
+            killed=[kill.victim for kill in kills.made],
+            fullness=round(statistics.mean(fullness), 2) if fullness else None,
+            broken_servers=sum(
+                one.cure == caretaker.DELETED for one in keeper.casualties
+            ),
+            problems=found,
+            problems_after_kill=after_kill,
+            other_problems=[text for text in found if text not in after_kill],
+            casualties=keeper.casualties,
+            moves=moves.outcomes(),
+            raced_moves=owner.raced_moves,
+            kills_in_mid_move=[kill for kill in kills.made if kill.hit],
+            load_average=round(load, 2),
+            total_seconds=round(time.monotonic() - started),
         )
+
+
+def _with_settings(asked: options.Options) -> options.Options:
+    chosen = {setting.name for setting in asked.settings_for('nova')}
+    ours = [
+        text
+        for text in _SETTINGS
+        if options.Setting.parse(text).name not in chosen
+    ]
+    return dataclasses.replace(asked, settings=(*ours, *asked.settings))
 
 
 def _fullness(apis: cloud.Cloud) -> float:

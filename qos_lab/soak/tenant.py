@@ -5,7 +5,10 @@ All clients share the servers and the ports, so they race with each other.
 They go by what they last heard, which may be out of date.
 """
 
+import collections
 from collections import abc
+import contextlib
+import functools
 import http
 import random
 import threading
@@ -13,20 +16,33 @@ import threading
 from qos_lab import cloud
 from qos_lab import rest
 from qos_lab import topology
+from qos_lab.soak import mover
 
-# Tells the tenant's ports from those that Nova makes.
+# This name tells the tenant's ports from those that Nova makes.
 PORT_NAME = 'soak'
 
-_SERVERS = 8
-# Together these ask for about twice what the hosts' links have.
+_SERVERS = 12
+# Together these ask for more than the links have, so some attaches are
+# refused. Each is small enough that a move often finds room on the other host.
 _PORTS = {'normal': 24, 'direct': 12}
 _GUARANTEES = {
-    'normal': [(10_000, 0), (20_000, 100), (30_000, 300), (15_000, 0)],
+    'normal': [(5_000, 0), (10_000, 100), (20_000, 300), (8_000, 0)],
     'direct': [(3_000, 0), (4_000, 0), (6_000, 0)],
 }
-_NETWORK_KBPS = (5_000, 8_000)
+_NETWORK_KBPS = (3_000, 5_000)
+# The weight of each move. Evacuations come with the kills.
+_MOVES = {
+    'live migration': 5,
+    'cold migration, confirmed': 2,
+    'cold migration, reverted': 2,
+    'resize, confirmed': 1,
+    'resize, reverted': 2,
+    'shelve and unshelve': 2,
+    'rebuild': 1,
+}
 
-Operation = abc.Callable[[random.Random], None]
+# A move returns its outcome. The other operations raise if they do not work.
+Operation = abc.Callable[[random.Random], str | None]
 
 
 class NothingToDo(Exception):
@@ -34,8 +50,15 @@ class NothingToDo(Exception):
 
 
 class Tenant:
-    def __init__(self, apis: cloud.Cloud, dice: random.Random) -> None:
+    def __init__(
+        self, apis: cloud.Cloud, dice: random.Random, moves: mover.Mover
+    ) -> None:
         self._cloud = apis
+        self._mover = moves
+        # How many requests about its ports each server has in flight.
+        self._requests: collections.Counter[str] = collections.Counter()
+        # How many moves were asked for while their server had such a request.
+        self.raced_moves = 0
         self._lock = threading.Lock()
         self._policies = {
             kind: [apis.create_policy(kbps, kpps=kpps) for kbps, kpps in each]
@@ -50,8 +73,9 @@ class Tenant:
             'direct': apis.create_network(topology.SRIOV_PHYSNET),
         }
         self._servers = [
-            apis.create_server(host=topology.HOSTS[n % len(topology.HOSTS)])
-            for n in range(_SERVERS)
+            apis.create_server(host=host, status=None)
+            for host in topology.HOSTS
+            for _ in range(_SERVERS // len(topology.HOSTS))
         ]
         # The vNIC type of each port that the tenant made.
         self._own: dict[str, str] = {}
@@ -59,27 +83,62 @@ class Tenant:
         for kind, count in _PORTS.items():
             for _ in range(count):
                 self._make_port(kind, dice)
+        for server in self._servers:
+            apis.wait_for_server(server)
 
     def operations(self) -> dict[str, tuple[Operation, int]]:
         """Give each operation with its weight."""
         return {
-            'attach a port': (self._attach_port, 46),
-            'attach a network': (self._attach_network, 10),
-            'detach': (self._detach, 15),
-            "change a port's policy": (self._change_port_policy, 14),
-            "change a network's policy": (self._change_network_policy, 2),
+            'attach a port': (self._attach_port, 30),
+            'attach a network': (self._attach_network, 5),
+            'detach': (self._detach, 20),
+            "change a port's policy": (self._change_port_policy, 11),
+            "change a network's policy": (self._change_network_policy, 1),
             'delete an attached port': (self._delete_port, 3),
             'create a port': (self._create_port, 6),
-            'delete a server': (self._delete_server, 2),
+            'delete a server': (self._delete_server, 1),
             'boot a server': (self._boot, 6),
-            'hard reboot': (self._reboot, 2),
+            'hard reboot': (self._reboot, 1),
+            **{
+                kind: (functools.partial(self._move, kind), weight)
+                for kind, weight in _MOVES.items()
+            },
         }
+
+    def forget(self, server: str) -> None:
+        """Take note that a server is deleted, so that another is booted."""
+        with self._lock:
+            self._servers = [s for s in self._servers if s != server]
+            for port in [p for p, s in self._server_of.items() if s == server]:
+                del self._server_of[port]
+
+    def _move(self, kind: str, dice: random.Random) -> str:
+        if not self._mover.has_room():
+            raise NothingToDo()
+        movable = [server['id'] for server in self._mover.movable()]
+        # A server whose ports are changing comes first, to provoke a race.
+        busy = [server for server in movable if self._requests[server]]
+        server = self._pick(dice, lambda: busy or movable)
+        with self._lock:
+            self.raced_moves += bool(busy)
+        return self._mover.move(kind, server)
+
+    @contextlib.contextmanager
+    def _request_on(self, server: str | None) -> abc.Iterator[None]:
+        with self._lock:
+            self._requests[server or ''] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._requests[server or ''] -= 1
 
     def _attach_port(self, dice: random.Random) -> None:
         port = self._pick(dice, self._free_ports)
         server = self._pick_server(dice)
         try:
-            self._cloud.attach(server, port)
+            with self._request_on(server):
+                self._cloud.attach(server, port)
         except rest.ApiError as error:
             if error.status == http.HTTPStatus.CONFLICT:
                 self._look_at(port)
@@ -88,7 +147,8 @@ class Tenant:
 
     def _attach_network(self, dice: random.Random) -> None:
         server = self._pick_server(dice)
-        port = self._cloud.attach(server, network=self._guaranteed)
+        with self._request_on(server):
+            port = self._cloud.attach(server, network=self._guaranteed)
         self._note(port, server)
 
     def _detach(self, dice: random.Random) -> None:
@@ -96,7 +156,8 @@ class Tenant:
         if not (server := self._server_of.get(port)):
             raise NothingToDo()
         try:
-            self._cloud.start_detach(server, port)
+            with self._request_on(server):
+                self._cloud.start_detach(server, port)
         except rest.ApiError as error:
             if error.status == http.HTTPStatus.NOT_FOUND:
                 self._note(port, None)
@@ -106,7 +167,8 @@ class Tenant:
     def _change_port_policy(self, dice: random.Random) -> None:
         port = self._pick(dice, self._server_of.keys)
         policies = self._policies[self._own.get(port, 'normal')]
-        self._cloud.set_policy(port, dice.choice([*policies, None]))
+        with self._request_on(self._server_of.get(port)):
+            self._cloud.set_policy(port, dice.choice([*policies, None]))
 
     def _change_network_policy(self, dice: random.Random) -> None:
         wanted = {'qos_policy_id': dice.choice(self._network_policies)}
@@ -118,9 +180,10 @@ class Tenant:
         port = self._pick(dice, self._server_of.keys)
         with self._lock:
             self._own.pop(port, None)
-            self._server_of.pop(port, None)
+            server = self._server_of.pop(port, None)
         # Neutron does not let a member delete a bound port.
-        self._cloud.admin.neutron.delete(f'/ports/{port}')
+        with self._request_on(server):
+            self._cloud.admin.neutron.delete(f'/ports/{port}')
 
     def _create_port(self, dice: random.Random) -> None:
         def lacking() -> list[str]:
@@ -134,10 +197,7 @@ class Tenant:
             raise NothingToDo()
         server = self._pick_server(dice)
         self._cloud.member.nova.delete(f'/servers/{server}')
-        with self._lock:
-            self._servers = [s for s in self._servers if s != server]
-            for port in [p for p, s in self._server_of.items() if s == server]:
-                del self._server_of[port]
+        self.forget(server)
 
     def _boot(self, dice: random.Random) -> None:
         if len(self._servers) >= _SERVERS:

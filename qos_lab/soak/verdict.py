@@ -2,7 +2,6 @@
 """Let the cloud settle, and look for damage through the public APIs."""
 
 from collections import abc
-import contextlib
 import functools
 import http
 import time
@@ -18,41 +17,59 @@ _lasting = functools.partial(cloud.lasting_problems, interval=5)
 _VFS_PER_HOST = topology.VFS_PER_PF * len(topology.PFS)
 
 
-def remove_broken_servers(apis: cloud.Cloud, patience: float) -> int:
-    """Delete the servers that failed or stay stuck, as their owner would."""
-
-    def servers() -> list[rest.Json]:
-        return apis.member.nova.get_all('/servers/detail', 'servers')
-
-    def busy() -> list[str]:
-        return [s['id'] for s in servers() if s['OS-EXT-STS:task_state']]
-
-    stuck = _lasting(busy, patience)
-    failed = [s['id'] for s in servers() if s['status'] == 'ERROR']
-    broken = {*stuck, *failed}
-    for server in broken:
-        # One that will not go is found by the checks, if it does harm.
-        with contextlib.suppress(errors.LabError):
-            apis.delete_server(server)
-    return len(broken)
-
-
 def problems(apis: cloud.Cloud, patience: float) -> list[str]:
     """List what is still wrong after ``patience`` seconds."""
     deadline = time.monotonic() + patience
     found = _lasting(lambda: _book_problems(apis), patience)
     for host in topology.HOSTS:
-        found += _vf_problems(apis, host, deadline - time.monotonic())
+        try:
+            found += _vf_problems(apis, host, deadline - time.monotonic())
+        except errors.LabError as error:
+            found.append(f'the VFs of {host} could not be counted: {error}')
     return found
 
 
+def concerning(
+    apis: cloud.Cloud, found: list[str], servers: abc.Collection[str]
+) -> list[str]:
+    """Pick the problems that name these servers, their ports or moves."""
+    ports = apis.admin.neutron.get_all('/ports', 'ports')
+    moves = apis.admin.nova.get_all('/os-migrations', 'migrations')
+    names = {
+        *servers,
+        *(port['id'] for port in ports if port['device_id'] in servers),
+        *(move['uuid'] for move in moves if move['instance_uuid'] in servers),
+    }
+    return [text for text in found if any(name in text for name in names)]
+
+
 def _book_problems(apis: cloud.Cloud) -> list[str]:
-    snapshot = books.Snapshot.take(apis.admin, apis.lab.folder)
-    return [
-        *books.problems(snapshot),
-        *_orphaned_ports(snapshot),
-        *_host_problems(apis.admin.placement, snapshot),
-    ]
+    try:
+        snapshot = books.Snapshot.take(apis.admin, apis.lab.folder)
+        return [
+            *books.problems(snapshot),
+            *_orphaned_ports(snapshot),
+            *_host_problems(apis.admin.placement, snapshot),
+            *_leftovers(apis.admin.neutron, snapshot),
+        ]
+    except rest.ApiError as error:
+        # A repair may delete a port in the middle of a look.
+        return [f'the books could not be read: {error}']
+
+
+def _leftovers(
+    neutron: rest.Api, snapshot: books.Snapshot
+) -> abc.Iterator[str]:
+    """Find what moves have left of deleted servers, and on any port."""
+    servers = {server['id'] for server in snapshot.servers}
+    for host, on_host in snapshot.guests.items():
+        for guest in on_host:
+            if guest.uuid not in servers:
+                yield f'{host} has a guest of the deleted server {guest.uuid}'
+    for port in snapshot.ports:
+        if port['id'] not in snapshot.inactive_bindings:
+            for host in books.inactive_hosts(neutron, port):
+                yield f'port {port["id"]} has an inactive binding on {host}'
 
 
 def _orphaned_ports(snapshot: books.Snapshot) -> abc.Iterator[str]:

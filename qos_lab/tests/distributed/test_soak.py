@@ -8,7 +8,7 @@ import testtools
 from qos_lab.soak import run
 from qos_lab.tests.cloud import base
 
-# Or each kill would keep the clients waiting for a minute.
+# A short soak should not spend most of its time waiting after the kills.
 IMPATIENT = (
     'nova:DEFAULT.rpc_response_timeout=15',
     'nova:port_resources.audit_interval=10',
@@ -26,3 +26,4 @@ class SoakTest(testtools.TestCase):
         self.assertEqual([], report.problems)
         self.assertGreater(report.outcomes['attach a port']['done'], 0)
         self.assertGreater(report.outcomes['detach']['done'], 0)
+        self.assertGreater(len(report.kills_in_mid_move), 0)

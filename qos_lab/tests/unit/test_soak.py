@@ -1,0 +1,80 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The soak plans its kills, and counts each server that it has to mend."""
+
+import collections
+from unittest import mock
+
+import testtools
+
+from qos_lab.soak import caretaker
+from qos_lab.soak import mover
+from qos_lab.soak import run
+from qos_lab.soak import watch
+
+
+class PlanTest(testtools.TestCase):
+    def victims(self, **plan):
+        return [name for _, name in run.Plan(**plan).schedule()]
+
+    def test_five_kills_hit_every_process_once(self):
+        self.assertEqual(sorted(run.VICTIMS), sorted(self.victims(kills=5)))
+
+    def test_further_kills_go_to_the_computes(self):
+        counts = collections.Counter(self.victims())
+        self.assertEqual(11, counts['nova-compute1'] + counts['nova-compute2'])
+
+    def test_seed_decides_the_order(self):
+        self.assertEqual(self.victims(seed=1), self.victims(seed=1))
+        self.assertNotEqual(self.victims(seed=1), self.victims(seed=2))
+
+
+class CaretakerTest(testtools.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.server = {
+            'id': 'vm',
+            'status': 'ERROR',
+            watch.TASK: None,
+            'OS-SRV-USG:launched_at': 'some time',
+            'fault': {'message': 'why'},
+        }
+        apis, servers, self.owner = mock.Mock(), mock.Mock(), mock.Mock()
+        servers.fresh.return_value = {'vm': self.server}
+        self.nova = apis.admin.nova
+        self.moves = mover.Mover(apis, servers)
+        self.keeper = caretaker.Caretaker(
+            apis, servers, self.moves, self.owner, mock.Mock()
+        )
+
+    def after_a_round(self, status='ERROR'):
+        self.server['status'] = status
+        self.keeper._make_round()
+        return [(one.cause, one.cure) for one in self.keeper.casualties]
+
+    def test_server_is_rebooted_and_then_deleted(self):
+        other = caretaker.OTHER
+        self.assertEqual([(other, caretaker.REBOOTED)], self.after_a_round())
+        self.nova.delete.assert_not_called()
+        self.assertEqual([(other, caretaker.DELETED)], self.after_a_round())
+        self.owner.forget.assert_called_once_with('vm')
+
+    def test_kill_explains_only_the_first_error(self):
+        self.moves.last['vm'] = mover.Flight(
+            'vm', mover.COLD, 'compute1', hit_by='nova-compute2'
+        )
+        self.after_a_round()
+        self.after_a_round('ACTIVE')
+        causes = [cause for cause, _ in self.after_a_round()]
+        self.assertEqual([caretaker.KILL, caretaker.OTHER], causes)
+
+    def test_error_in_an_outage_is_counted_but_not_yet_treated(self):
+        with self.moves.paused():
+            found = self.after_a_round()
+        self.assertEqual([(caretaker.OTHER, caretaker.NOT_CURED)], found)
+        self.nova.post.assert_not_called()
+
+    def test_server_that_never_ran_is_deleted_at_once(self):
+        self.server['OS-SRV-USG:launched_at'] = None
+        self.assertEqual(
+            [(caretaker.FAILED_BOOT, caretaker.DELETED)], self.after_a_round()
+        )
