@@ -56,6 +56,17 @@ so many deletions of which Nova never heard.
 ``nova-manage port_resources audit --repair --instance`` is not limited by it.
 """),
     cfg.IntOpt(
+        'move_wait_timeout',
+        default=180,
+        min=0,
+        help="""
+Seconds that a migration, a resize or a rebuild waits for the server's attaches
+and detaches to end. After that it fails, and the server stays as it was.
+
+Keep this longer than ``[libvirt] device_detach_attempts`` times
+``device_detach_timeout``. Set this on nova-conductor.
+"""),
+    cfg.IntOpt(
         'request_timeout',
         default=120,
         min=1,

@@ -99,6 +99,11 @@ class PortClaims:
         instance = self._instance
         instance.pci_devices.objects = [
             d for d in instance.pci_devices if d.id != device.id]
+        # A move frees each device on its lists, whoever has it by then.
+        if 'migration_context' in instance and instance.migration_context:
+            for name in ('old_pci_devices', 'new_pci_devices'):
+                if listed := getattr(instance.migration_context, name):
+                    listed.objects = [d for d in listed if d.id != device.id]
         self._tracker.unclaim_pci_devices(self._context, device, instance)
         LOG.info('Freed %s.', describe(device), instance=instance)
         publish(self._context, self._tracker)

@@ -170,6 +170,13 @@ def of_bound_ports(ports: abc.Iterable[Port]) -> list[PortDemand]:
         if port.get(constants.BINDING_HOST_ID)]
 
 
+def on(amounts: Amounts, providers: abc.Container[str]) -> Amounts:
+    """The part of the amounts that lies on some providers."""
+    return Amounts({
+        slot: amount for slot, amount in amounts.items()
+        if slot.provider in providers})
+
+
 def providers_in(profile: abc.Mapping[str, ty.Any] | None) -> frozenset[str]:
     """The providers that a binding profile names."""
     return frozenset(

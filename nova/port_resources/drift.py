@@ -27,6 +27,13 @@ class Drift:
             slot: min(amount, self.spare(slot.resource_class))
             for slot, amount in (self.held - self.wanted).items()})
 
+    @property
+    def certain_surplus(self) -> port_demand.Amounts:
+        """The part of the surplus that cannot be the flavor's."""
+        return port_demand.Amounts({
+            slot: amount for slot, amount in self.surplus.items()
+            if not self.may_be_the_flavors(slot)})
+
     def spare(self, resource_class: str) -> int:
         """The amount held beyond what the ports and the flavor request.
 

@@ -106,6 +106,8 @@ class Result:
     # Servers that were building, moving or otherwise busy.
     skipped: list[str] = dataclasses.field(default_factory=list)
     suspects: list[Suspect] = dataclasses.field(default_factory=list)
+    # Evacuated servers, with the source host that has yet to free its part.
+    waiting: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 def scan(
@@ -127,6 +129,8 @@ def scan(
                 result.skipped.append(state.instance.uuid)
                 continue
             result.checked += 1
+            if state.awaited_host:
+                result.waiting[state.instance.uuid] = state.awaited_host
             if audit.findings(state):
                 suspects.append(state.instance.uuid)
         # Read these again. An attach can begin and end while a batch is read,
@@ -149,6 +153,11 @@ def render(report: abc.Mapping[str, ty.Any]) -> str:
             'skipped': len(report['skipped']),
             'found': output.differences(len(drifts)),
             'repaired': sum(drift['repaired'] for drift in drifts)}
+    for row in report.get('waiting', ()):
+        summary += '\n' + _(
+            'Evacuated server %(server)s waits for its source host '
+            '%(source_host)s, which frees its part of the allocation when it '
+            'comes back. That is no drift.') % row
     if not drifts:
         return summary
     return output.table(

@@ -10,6 +10,7 @@ from nova.cmd import common as cmd_common
 from nova.cmd.port_resources import audit
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import explain
+from nova.cmd.port_resources import moves
 from nova.cmd.port_resources import output
 from nova.cmd.port_resources import repair as repair_module
 from nova.cmd.port_resources import usage
@@ -53,15 +54,20 @@ class PortResourcesCommands:
         repair: bool = False, output_format: str = 'table',
     ) -> int:
         def look(cloud: cloud_module.Cloud) -> Report:
-            result = audit.scan(
-                cloud, _hosts(cloud, server_id, host), server_id)
+            hosts = _hosts(cloud, server_id, host)
+            # First, because the scan passes over a server that is moving.
+            dead_moves = list(moves.audit(cloud, hosts, server_id, repair))
+            result = audit.scan(cloud, hosts, server_id)
             if repair and result.suspects:
                 repair_module.Repair(cloud).run(
                     result.suspects, is_named=server_id is not None)
             return {
                 'checked': result.checked,
                 'skipped': result.skipped,
-                'drifts': [
+                'waiting': [
+                    {'server': server, 'source_host': source}
+                    for server, source in result.waiting.items()],
+                'drifts': dead_moves + [
                     row for suspect in result.suspects
                     for row in suspect.rows()],
             }

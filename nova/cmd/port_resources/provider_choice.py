@@ -36,7 +36,10 @@ def book(
     device = state.device_of(port_id)
     parent = server_findings.parent_of(device) if device else None
     mapping = demand.mapping
-    for group in _on_bound_segment(neutron, port, demand, node_links).groups:
+    for group in port_segments.demand_on_host(
+        neutron, port, demand,
+        {trait for link in node_links for trait in link.traits},
+    ).groups:
         if group.id not in mapping:
             mapping[group.id] = choose(group, node_links, port, parent).id
     mapped = demand.mapped_to(mapping)
@@ -78,20 +81,6 @@ def choose(
         names = ' or '.join(link.name for link in able)
         raise errors.UncertainProvider(f'it could be on {names}')
     return able[0]
-
-
-def _on_bound_segment(
-    neutron: port_client.PortClient, port: port_demand.Port,
-    demand: port_demand.PortDemand,
-    node_links: abc.Iterable[link_providers.Link],
-) -> port_demand.PortDemand:
-    for network in neutron.find('networks', 'id', [port['network_id']]):
-        physnet = port_segments.physnet_on_host(
-            neutron, port, port_demand.alternative_physnets(network),
-            {trait for link in node_links for trait in link.traits})
-        if physnet:
-            return demand.on_physnet(physnet)
-    return demand
 
 
 def _pf_of(link: link_providers.Link) -> str | None:

@@ -22,7 +22,7 @@ Share = abc.Callable[[port_demand.Amounts], port_demand.Amounts]
 FIRST_GENERATION = 1
 
 # A resize that is "finished" has not ended: it can still be reverted.
-_ACTIVE = [
+ACTIVE_STATUSES = [
     'accepted', 'confirming', 'finished', 'migrating', 'post-migrating',
     'pre-migrating', 'preparing', 'queued', 'reverting', 'running']
 
@@ -172,4 +172,4 @@ def active_migrations(
 ) -> list['objects.Migration']:
     """The moves that are under way or wait to be confirmed."""
     return list(objects.MigrationList.get_by_filters(
-        context, {'status': _ACTIVE, **filters}))
+        context, {'status': ACTIVE_STATUSES, **filters}))

@@ -16,11 +16,17 @@ from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
 from nova.network.port_resources import journal
+from nova import objects
 from nova.objects import fields
 from nova.port_resources import undo
 from nova import thread_pool_factory
 
 LOG = logging.getLogger(__name__)
+
+_LEAVING = frozenset({
+    *guest_unplug.MOVING, task_states.SHELVING,
+    task_states.SHELVING_IMAGE_PENDING_UPLOAD,
+    task_states.SHELVING_IMAGE_UPLOADING, task_states.SHELVING_OFFLOADING})
 
 
 class InterfaceDetach:
@@ -46,7 +52,7 @@ class InterfaceDetach:
                 self._port_id, instance_uuid=self._server_id)
 
     def _run(self, server: local_server.LocalServer) -> None:
-        self._require_settled(server)
+        self._require_settled(server.instance)
         release = port_release.PortRelease(server, self._port_id)
         unfinished = recovery.unfinished(server, self._port_id)
         if not unfinished and not release.is_attached():
@@ -73,19 +79,24 @@ class InterfaceDetach:
         pending = journal.begin(
             self._context, self._server_id, journal.Kind.DETACH,
             self._port_id, release.is_users_port())
+        try:
+            # A move that sets its task state after this read waits for us.
+            self._require_settled(objects.Instance.get_by_uuid(
+                self._context, self._server_id, expected_attrs=[]))
+        except exception.InstanceInvalidState:
+            pending.end()
+            raise
         recovery.unplug(server, release, pending)
         departed = release.finish(pending.is_users_port)
         pending.end()
         for port_id in departed:
             undo.attempt(recovery.release_if_departed, server, port_id)
 
-    def _require_settled(self, server: local_server.LocalServer) -> None:
-        if not server.is_here or (
-            server.instance.task_state in guest_unplug.MOVING
-        ):
+    def _require_settled(self, instance: 'objects.Instance') -> None:
+        if instance.host != self._host.host or instance.task_state in _LEAVING:
             raise exception.InstanceInvalidState(
                 instance_uuid=self._server_id, attr='task_state',
-                state=server.instance.task_state or task_states.MIGRATING,
+                state=instance.task_state or task_states.MIGRATING,
                 method='detach_interface')
 
     def _notify(self, server: local_server.LocalServer, phase: str) -> None:

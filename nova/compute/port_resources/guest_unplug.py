@@ -27,7 +27,13 @@ _POLL_SECONDS = 0.5
 # These work on the server's ports without taking its lock.
 MOVING = frozenset({
     task_states.MIGRATING, *task_states.rebuild_states,
-    *task_states.resizing_states})
+    *task_states.resizing_states, task_states.RESIZE_REVERTING})
+# In these a guest is made on another host, or from VIFs that were read before.
+_CHANGING_HOST = MOVING - set(task_states.rebuild_states)
+# In these a new guest is being made, from VIFs that were read before.
+_DEFINING_GUEST = frozenset({
+    task_states.REBUILD_BLOCK_DEVICE_MAPPING, task_states.REBUILD_SPAWNING,
+    task_states.RESCUING})
 # These replace the guest without the lock, perhaps with the interface in it.
 _REPLACING_GUEST = frozenset({
     task_states.POWERING_ON, task_states.RESCUING, task_states.RESTORING,
@@ -42,11 +48,18 @@ def await_steady_guest(server: local_server.LocalServer, port_id: str) -> None:
         InstanceNotFound.
     """
     instance = server.instance
+    replacing = _REPLACING_GUEST
+    if server.move_is_waiting:
+        replacing -= {task_states.REBUILDING}
+    elif instance.task_state in _CHANGING_HOST:
+        # Both hosts need the cached VIF to clean up after the move. The move's
+        # arrival, or else the audit, finishes the operation.
+        raise errors.GuestKeepsPort('the server is moving')
     watch = timeutils.StopWatch(TASK_SECONDS).start()
-    while instance.task_state in _REPLACING_GUEST and not watch.expired():
+    while instance.task_state in replacing and not watch.expired():
         with server.port_locked(port_id), server.unlocked():
             time.sleep(_POLL_SECONDS)
-    if instance.task_state in _REPLACING_GUEST or not server.is_here:
+    if instance.task_state in replacing or not server.is_here:
         raise errors.GuestKeepsPort('the server is busy')
     # Unrescue and resume bring back a guest that was saved with the port.
     if instance.vm_state == vm_states.RESCUED or (
@@ -151,11 +164,13 @@ def _detach(
         else:
             LOG.info(
                 'Unplugged %s.', guest_vifs.describe(vif), instance=instance)
-    # The server is reloaded after a slow unplug. A move, a rebuild or a rescue
-    # may have given the port to a new guest meanwhile. A reboot or a start has
-    # not, because it sees the record of the operation.
+    # The server is reloaded after a slow unplug. A rescue may have given the
+    # port to a new guest meanwhile, and so may a move or a rebuild whose
+    # conductor is too old to wait for us. A reboot or a start has not, because
+    # it sees the record of the operation.
     if not server.is_here or instance.launched_at != launch or (
-        instance.task_state != task and
-        instance.task_state in (*MOVING, task_states.RESCUING)
+        instance.task_state != task and (
+            instance.task_state in _DEFINING_GUEST or
+            (instance.task_state in MOVING and server.allocation.is_leaving()))
     ):
         raise errors.GuestKeepsPort('the guest was replaced during the unplug')

@@ -6,6 +6,8 @@ without a detach. Its journal record stays until the guest has released the
 interface, so that the audit reports it and tries again.
 """
 
+from collections import abc
+
 from oslo_log import log as logging
 
 from nova.compute.port_resources import guest_unplug
@@ -14,9 +16,12 @@ from nova.compute.port_resources import server as local_server
 from nova import exception
 from nova.i18n import _
 from nova.network.port_resources import binding as port_binding
+from nova.network.port_resources import info_cache
 from nova.network.port_resources import journal
 from nova.network.port_resources import neutron_view
+from nova.network.port_resources import port_origin
 from nova import objects
+from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
 from nova.port_resources import undo
 
@@ -106,6 +111,33 @@ def roll_back(
             release.finish(pending.is_users_port)
         pending.end()
     undo.attempt(_close_action, server, pending)
+
+
+def give_up_leaving_ports(
+    api: info_cache.OperationAPI,
+    rows: abc.Sequence['objects.VirtualInterface'],
+    ports: abc.Iterable[port_demand.Port],
+) -> list[port_demand.Port]:
+    """Unbind or delete the ports of unfinished operations, without an unplug.
+
+    This is for a server that is about to get a new guest.
+
+    :returns: the ports that stay.
+    """
+    ports = list(ports)
+    leaving = journal.leaving_port_ids(rows)
+    novas = port_origin.novas_port_ids((), rows)
+    for port in ports:
+        if port['id'] in leaving & novas:
+            port_binding.delete(api.client, port)
+        elif port['id'] in leaving:
+            api.read_networks([port['network_id']])
+            port_binding.unbind(api, port)
+    for record in journal.records_in(rows):
+        if record.kind is journal.Kind.CREATE:
+            leaving.update(port_binding.delete_never_bound(
+                api.client, ports, record.subject, spare=leaving))
+    return [port for port in ports if port['id'] not in leaving]
 
 
 def _delete_unbound(server: local_server.LocalServer, network_id: str) -> None:

@@ -88,7 +88,7 @@ class PortRelease:
                 if is_users_port:
                     last = port_binding.unbind(self._api, port)
                 else:
-                    self._server.neutron.delete(self._port_id)
+                    port_binding.delete(self._server.neutron, port)
             if last and not leaving.asks_the_same_as(
                 port_demand.PortDemand.from_port(last),
             ):
@@ -137,6 +137,15 @@ class PortRelease:
         """Free what Nova keeps for the port outside Placement."""
         self._free_records(port=None)
         self.drop_from_cache()
+
+    def forget_unplugged(self) -> None:
+        """Like :meth:`forget`, in mid-move, before the guest is defined."""
+        server = self._server
+        if server.instance.pci_requests and server.pci.release(
+            server.pci.request_ids(self._port_id, address=None),
+        ):
+            server.instance.save()
+        self.forget_vif()
 
     def forget_vif(self) -> None:
         try:
@@ -196,8 +205,8 @@ class PortRelease:
         if request_ids := server.pci.request_ids(self._port_id, address):
             if server.allocation.is_leaving():
                 # The move has its own list of the devices, and may have put
-                # one in the new guest. From these records the audit unplugs
-                # and frees it once the move has ended.
+                # one in the new guest. From these records the move's arrival,
+                # or else the audit, frees it.
                 return
             if server.pci.release(request_ids):
                 server.instance.save()

@@ -5,6 +5,7 @@ They live in a namespace of their own, because raising upstream's service or
 RPC version would keep stock Nova from starting after a rollback.
 """
 
+from collections import abc
 import typing as ty
 
 import oslo_messaging as messaging
@@ -18,7 +19,7 @@ from nova import rpc
 CONF = nova.conf.CONF
 
 NAMESPACE = 'port_resources'
-VERSION = '1.0'
+VERSION = '1.1'
 
 # How stock Nova turns a call to our namespace down.
 _NOT_IMPLEMENTED = ('UnsupportedVersion', 'NoSuchMethod')
@@ -30,12 +31,13 @@ class SeriesAPI:
     Version history:
 
     * 1.0 - probe, repair_server
+    * 1.1 - finish_operations, repair_moves, clean_up_after_move
     """
 
     def __init__(self) -> None:
         target = messaging.Target(
             topic=compute_rpcapi.RPC_TOPIC, namespace=NAMESPACE,
-            version=VERSION)
+            version='1.0')
         self._router = rpc.ClientRouter(rpc.get_client(
             target, serializer=objects_base.NovaObjectSerializer()))
 
@@ -49,14 +51,7 @@ class SeriesAPI:
         """
         client = self._router.client(context).prepare(
             server=host, timeout=timeout)
-        try:
-            return bool(client.call(context, 'probe'))
-        except (messaging.UnsupportedVersion, messaging.NoSuchMethod):
-            return False
-        except messaging.RemoteError as error:
-            if error.exc_type in _NOT_IMPLEMENTED:
-                return False
-            raise
+        return _is_implemented(lambda: client.call(context, 'probe'))
 
     def repair_server(
         self, context: nova_context.RequestContext, host: str, server_id: str,
@@ -67,9 +62,53 @@ class SeriesAPI:
             call_monitor_timeout=CONF.rpc_response_timeout)
         client.call(context, 'repair_server', server_id=server_id)
 
+    def finish_operations(
+        self, context: nova_context.RequestContext, host: str, server_id: str,
+        deleted_port_ids: list[str], retry_detaches: bool, timeout: float,
+    ) -> bool:
+        """Have the host end the server's attaches and detaches.
+
+        :returns: False if the host is too old for that.
+        """
+        client = self._router.client(context).prepare(
+            server=host, version='1.1', timeout=timeout)
+        return _is_implemented(lambda: client.call(
+            context, 'finish_operations', server_id=server_id,
+            deleted_port_ids=deleted_port_ids, retry_detaches=retry_detaches))
+
+    def repair_moves(
+        self, context: nova_context.RequestContext, host: str,
+        server_id: str | None,
+    ) -> None:
+        """Have the host end its dead moves, or those of one server."""
+        client = self._router.client(context).prepare(
+            server=host, version='1.1', timeout=CONF.long_rpc_timeout,
+            call_monitor_timeout=CONF.rpc_response_timeout)
+        client.call(context, 'repair_moves', server_id=server_id)
+
+    def clean_up_after_move(
+        self, context: nova_context.RequestContext, host: str, server_id: str,
+    ) -> None:
+        """Have a host free what it keeps for a server that is not there."""
+        self._router.client(context).prepare(server=host, version='1.1').cast(
+            context, 'clean_up_after_move', server_id=server_id)
+
+
+def _is_implemented(call: abc.Callable[[], object]) -> bool:
+    try:
+        call()
+    except (messaging.UnsupportedVersion, messaging.NoSuchMethod):
+        return False
+    except messaging.RemoteError as error:
+        if error.exc_type in _NOT_IMPLEMENTED:
+            return False
+        raise
+    return True
+
 
 class _Host(ty.Protocol):
     port_audit: ty.Any
+    port_moves: ty.Any
 
 
 class SeriesEndpoint:
@@ -85,3 +124,20 @@ class SeriesEndpoint:
         self, context: nova_context.RequestContext, server_id: str,
     ) -> None:
         self._host.port_audit.repair_server(context, server_id)
+
+    def finish_operations(
+        self, context: nova_context.RequestContext, server_id: str,
+        deleted_port_ids: list[str], retry_detaches: bool,
+    ) -> None:
+        self._host.port_moves.finish_operations(
+            context, server_id, deleted_port_ids, retry_detaches)
+
+    def repair_moves(
+        self, context: nova_context.RequestContext, server_id: str | None,
+    ) -> None:
+        self._host.port_moves.audit(context, repair=True, server_id=server_id)
+
+    def clean_up_after_move(
+        self, context: nova_context.RequestContext, server_id: str,
+    ) -> None:
+        self._host.port_moves.clean_up_after_move(context, server_id)

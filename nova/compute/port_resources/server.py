@@ -39,6 +39,8 @@ class Host(ty.Protocol):
     # The manager's own InstanceEvents.
     instance_events: ty.Any
     network_api: neutron.API
+    # The manager's own HostMoves.
+    port_moves: ty.Any
     reportclient: report.SchedulerReportClient
     rt: resource_tracker.ResourceTracker
 
@@ -52,6 +54,8 @@ class LocalServer:
     lock: threading.Semaphore | None = None
     locked_ports: set[str] = dataclasses.field(
         default_factory=set, compare=False)
+    # The task state is that of a move which waits for the caller to finish.
+    move_is_waiting: bool = False
 
     @property
     def is_here(self) -> bool:

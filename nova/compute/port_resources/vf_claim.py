@@ -9,6 +9,7 @@ PFs of that name.
 import collections
 from collections import abc
 import dataclasses
+import re
 import typing as ty
 
 from oslo_log import log as logging
@@ -28,6 +29,8 @@ from nova.scheduler.client.port_resources import rebooking as pf_rebooking
 from nova.scheduler.client import report
 
 LOG = logging.getLogger(__name__)
+
+_NAMES_PCI = re.compile(r'\bpci\b', re.IGNORECASE)
 
 _Result = ty.TypeVar('_Result')
 _Errors = tuple[type[Exception], ...]
@@ -122,8 +125,11 @@ class BookedPFs:
             try:
                 self._pin(bookings, supply)
                 result = claim()
-            except refusals:
-                if not groups or not rebooking.book_next():
+            except refusals as error:
+                if not (
+                    groups and self._lacks_vf(error, bookings, node_uuid) and
+                    rebooking.book_next()
+                ):
                     raise
             else:
                 for port_id, each in ports.items():
@@ -138,6 +144,21 @@ class BookedPFs:
             self._update_mapping(groups)
             bookings = self._bookings(ports, names)
             supply = vf_supply.Supply.of_node(self.context, node_uuid)
+
+    def _lacks_vf(
+        self, error: Exception, bookings: abc.Mapping[str, vf_supply.Booking],
+        node_uuid: str,
+    ) -> bool:
+        """Whether other links could help a claim that has failed.
+
+        Upstream gives a wrong CPU and a missing device the same class of
+        error. Only the text tells a VF that is on the wrong NUMA node.
+        """
+        return (
+            isinstance(error, exception.PciDeviceRequestFailed) or
+            bool(_NAMES_PCI.search(str(error))) or
+            not vf_supply.Supply.of_node(self.context, node_uuid).fits(
+                bookings.values()))
 
     def _live_refusals(self) -> _Errors:
         # With a NUMA topology the VFs are first tested as part of that claim.

@@ -132,7 +132,7 @@ class PortBinder(info_cache.OperationAPI):
         """
         if not self._is_users_port:
             self.latest = self.client.port(self.port['id']) or self.latest
-            self.client.delete(self.port['id'])
+            port_binding.delete(self.client, self.port)
             return
         server_id = self._instance.uuid
         port = self.latest

@@ -3,6 +3,7 @@
 
 from collections import abc
 import contextlib
+import typing as ty
 
 from neutronclient.common import exceptions as neutron_exceptions
 from oslo_log import log as logging
@@ -121,6 +122,25 @@ def unbind(
     return port
 
 
+def delete(client: port_client.PortClient, port: port_demand.Port) -> None:
+    """Delete a port that Nova made, or unbind it if Neutron must keep it.
+
+    That is so once the user has made it the parent of a trunk.
+    """
+    try:
+        client.delete(port['id'])
+    except exception.PortServiceUnavailable as error:
+        if not isinstance(error.__cause__, neutron_exceptions.Conflict):
+            raise
+        port = client.port(port['id']) or port
+        cleared: dict[str, ty.Any] = {'device_id': ''}
+        if port.get('dns_name'):
+            cleared['dns_name'] = ''
+        if port_origin.is_marked(port):
+            cleared['description'] = ''
+        unbind_from_host(client, port, **cleared)
+
+
 def forestall_bind(
     client: port_client.PortClient, port: port_demand.Port, server_id: str,
 ) -> port_demand.Port:
@@ -146,13 +166,13 @@ def delete_never_bound(
 ) -> list[str]:
     """Delete those of a server's ports that Nova made and did not bind."""
     strays = [
-        port['id'] for port in ports
+        port for port in ports
         if port['network_id'] == network_id and port['id'] not in spare and
         port_origin.is_marked(port) and
         not port.get(constants.BINDING_HOST_ID)]
-    for port_id in strays:
-        client.delete(port_id)
-    return strays
+    for port in strays:
+        delete(client, port)
+    return [port['id'] for port in strays]
 
 
 def _update(

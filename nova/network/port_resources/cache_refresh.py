@@ -10,7 +10,6 @@ from nova.compute import vm_states
 from nova import context as nova_context
 from nova.network import model
 from nova.network.port_resources import journal
-from nova.network.port_resources import port_origin
 from nova import objects
 
 Method = abc.Callable[..., model.NetworkInfo]
@@ -48,8 +47,9 @@ def checked_against_records(build: Method) -> Method:
             return _check_refresh(context, instance, before, vifs)
         # These ports have just been bound. If an event's refresh cached one
         # before its row was written, it took that port for the user's.
+        cached = {vif['id'] for vif in before if vif['id'] in port_ids}
         for vif in vifs:
-            if vif['id'] in port_ids and preexisting_port_ids is not None:
+            if vif['id'] in cached and preexisting_port_ids is not None:
                 vif['preserve_on_delete'] = vif['id'] in preexisting_port_ids
         return vifs
 
@@ -61,22 +61,42 @@ def _check_refresh(
     before: list[model.VIF], after: model.NetworkInfo,
 ) -> model.NetworkInfo:
     had, has = {vif['id'] for vif in before}, {vif['id'] for vif in after}
-    # Keep the VIF of a port that was deleted during a rescue. Unrescue
-    # restores its interface, and the driver needs the VIF to unplug it.
-    kept = [
-        vif for vif in before
-        if vif['id'] not in has and instance.vm_state == vm_states.RESCUED]
+    to_unplug = _still_plugged(context, instance, had - has)
+    kept = [vif for vif in before if vif['id'] in to_unplug]
     if has <= had:
         return model.NetworkInfo([*after, *kept]) if kept else after
 
-    rows = journal.rows_of(context, instance.uuid)
-    novas = port_origin.novas_port_ids(before, rows)
-    attached = had | {row.uuid for row in rows}
+    # Upstream takes a port that it puts back for its own. A deletion asks the
+    # port's VIF row, so calling it the user's here loses nothing.
     for vif in after:
-        vif['preserve_on_delete'] = vif['id'] not in novas
+        if vif['id'] not in had:
+            vif['preserve_on_delete'] = True
+    unbound = {
+        vif['id'] for vif in after
+        if vif['type'] and not is_bound(vif['type'])} - had
+    if unbound:
+        unbound -= {
+            row.uuid for row in journal.rows_of(context, instance.uuid)}
     return model.NetworkInfo([
-        vif for vif in (*after, *kept)
-        if vif['id'] in attached or is_bound(vif['type'])])
+        vif for vif in (*after, *kept) if vif['id'] not in unbound])
+
+
+def _still_plugged(
+    context: nova_context.RequestContext, instance: 'objects.Instance',
+    deleted: set[str],
+) -> set[str]:
+    """The deleted ports whose VIF the driver needs for a later unplug."""
+    if not deleted:
+        return deleted
+    task = instance.task_state if 'task_state' in instance else None
+    # Unrescue restores the interface, and a live migration takes it along.
+    if instance.vm_state == vm_states.RESCUED or task == task_states.MIGRATING:
+        return deleted
+    # Any other task makes a new guest from all the VIFs that it is given.
+    if task is None or task in _RESTARTING:
+        return deleted & journal.leaving_port_ids(
+            journal.rows_of(context, instance.uuid))
+    return set()
 
 
 def without_leaving_ports(refresh: Method) -> Method:

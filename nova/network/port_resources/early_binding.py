@@ -13,6 +13,7 @@ from nova.i18n import _
 from nova.network import constants
 from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import client as port_client
+from nova.network.port_resources import leftovers
 from nova.network.port_resources import segments as port_segments
 from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
@@ -47,6 +48,11 @@ class BootBinder:
         """
         body = {**changes, **_booking(port, demand)}
         try:
+            with port_client.reporting_outage():
+                if not port.get('device_id'):
+                    leftovers.make_bindable(
+                        self._client.admin, [port],
+                        str(changes[constants.BINDING_HOST_ID]))
             if may_readdress and port.get('ip_allocation') == 'deferred':
                 return self._bind_routed(port, body, demand)
             return self._update(port, body)

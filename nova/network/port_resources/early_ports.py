@@ -105,7 +105,7 @@ def delete_unadopted(
             if port_origin.is_marked(port) or (
                 port['id'] in recorded_ids and not port.get('device_owner')
             ):
-                client.delete(port['id'])
+                port_binding.delete(client, port)
 
     try:
         delete()

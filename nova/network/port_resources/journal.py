@@ -21,6 +21,7 @@ import nova.conf
 from nova import context as nova_context
 from nova import exception
 from nova import objects
+from nova.pci import pf_pins
 
 CONF = nova.conf.CONF
 
@@ -161,6 +162,18 @@ def leaving_port_ids(
     return {
         record.subject for record in records_in(rows)
         if record.kind is not Kind.CREATE and not record.is_overtaken(rows)}
+
+
+def known_port_ids(
+    instance: 'objects.Instance',
+    rows: abc.Iterable['objects.VirtualInterface'],
+) -> set[str]:
+    """The ports that have a cached VIF, a VIF row or a PCI request."""
+    return {
+        *(vif['id'] for vif in instance.get_network_info()),
+        *(row.uuid for row in rows if row.uuid and not is_record(row)),
+        *(request.requester_id
+          for request in pf_pins.port_requests(instance.pci_requests))}
 
 
 def is_record(row: 'objects.VirtualInterface') -> bool:

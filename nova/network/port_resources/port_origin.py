@@ -8,6 +8,7 @@ from collections import abc
 import typing as ty
 
 from nova import context as nova_context
+from nova import exception
 from nova.network.port_resources import journal
 from nova import objects
 from nova.port_resources import demand as port_demand
@@ -80,10 +81,14 @@ def ports_to_unbind(
         as the user's. Another server may have taken one of them since.
     """
     unmarked = {port['id'] for port in listed if not is_marked(port)}
-    if unmarked - users_ids:
+    if unmarked:
+        try:
+            rows = journal.rows_of(context, instance.uuid)
+        except exception.InstanceNotFound:
+            rows = []  # The API has deleted the server meanwhile.
         unmarked -= _early_port_ids(instance) | novas_port_ids(
-            instance.get_network_info(),
-            journal.rows_of(context, instance.uuid))
+            instance.get_network_info(), rows)
+        users_ids = users_ids - novas_port_ids((), rows)
 
     unlisted = set(filter(None, users_ids)) - {port['id'] for port in listed}
     elsewhere = client.list_ports(id=sorted(unlisted)) if unlisted else {}

@@ -84,6 +84,22 @@ def physnet_on_host(
     return next(iter(reachable.values()), None)
 
 
+def demand_on_host(
+    client: port_client.PortClient, port: port_demand.Port,
+    demand: port_demand.PortDemand, host_traits: abc.Container[str],
+) -> port_demand.PortDemand:
+    """The port's demand on the segment that carries it on a host."""
+    for network in client.find(
+        'networks', 'id', [port['network_id']] if demand.groups else [],
+    ):
+        if physnet := physnet_on_host(
+            client, port, port_demand.alternative_physnets(network),
+            host_traits,
+        ):
+            return demand.on_physnet(physnet)
+    return demand
+
+
 def first_reached(
     traits: abc.Iterable[str], host_traits: abc.Container[str],
 ) -> str | None:

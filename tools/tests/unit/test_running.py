@@ -91,7 +91,8 @@ class RunTest(base.CheckoutTest):
     def setUp(self):
         super().setUp()
         shutil.copytree(project.this_checkout().root / 'tools',
-                        self.root / 'tools')
+                        self.root / 'tools',
+                        ignore=shutil.ignore_patterns('moved-modules.toml'))
 
     def run_tests(self, *arguments):
         return helpers.run(sys.executable, 'tools/run-tests', '--concurrency',

@@ -111,6 +111,9 @@ class AttachSteps:
         self._records.append(journal.begin(
             self._context, self._instance.uuid, kind, subject,
             bool(self._users_port_id), exclusive))
+        if len(self._records) == 1:
+            # A move that sets its task state after this read waits for us.
+            self._require_still_wanted()
 
     def _begin_exclusively(self, port_id: str) -> None:
         """Record the attach, unless another server is attaching the port.
@@ -148,9 +151,9 @@ class AttachSteps:
         ports = client.ports_of(self._instance.uuid)
         deleted = port_binding.delete_never_bound(
             client, ports, network_id, spare=())
-        port_id = self._binder.port.get('id')
-        if port_id and port_id not in deleted:
-            client.delete(port_id)
+        port = self._binder.port
+        if port and port['id'] not in deleted:
+            port_binding.delete(client, port)
         self._port_is_taken = False
 
     def _pci_request(

@@ -171,7 +171,7 @@ def _ports_in(
 
 
 def _flavor_amounts(state: server_state.ServerState) -> abc.Iterator[Finding]:
-    amounts = state.allocation.amounts
+    amounts = state.held
     # The scheduler may book VCPU for a pinned server on a host without PCPU.
     for names in ((orc.VCPU, orc.PCPU), (orc.MEMORY_MB,), (orc.DISK_GB,)):
         wanted = sum(state.flavor_resources.get(name, 0) for name in names)
@@ -281,7 +281,13 @@ def orphaned_devices(
 ) -> list['objects.PciDevice']:
     """SR-IOV devices that neither a port nor the flavor accounts for."""
     stale = {request.request_id for request in stale_requests(state)}
-    live = {request.request_id for request in state.pci_requests} - stale
+    # A failed move can leave a second device for a request that a port serves.
+    served = {
+        device.request_id for port in state.ports
+        if (device := state.device_of(port['id']))}
+    live = {
+        request.request_id for request in state.pci_requests
+        if request.alias_name or request.request_id not in served} - stale
     named = {
         device.id for port in state.ports
         if (device := state.device_of(port['id']))}

@@ -71,10 +71,12 @@ class AllocationAudit:
         """Make one pass. It logs its failures, and never raises."""
         if CONF.port_resources.audit_mode == 'off':
             return
+        repair = CONF.port_resources.audit_mode == 'repair'
         try:
+            # First, because the rest passes over a server that is moving.
+            self._host.port_moves.audit(context, repair)
             self._run(context)
-            self._deleted_servers.audit(
-                context, repair=CONF.port_resources.audit_mode == 'repair')
+            self._deleted_servers.audit(context, repair)
         except exception.PortServiceUnavailable as outage:
             LOG.warning('The port resource audit has to wait: %s', outage)
         except Exception:

@@ -60,7 +60,7 @@ class AllocationRepair:
             self._held = dataclasses.replace(
                 self._held, project_id=state.instance.project_id,
                 user_id=state.instance.user_id)
-        growth = _on(state.drift.shortfall, tree)
+        growth = port_demand.on(state.drift.shortfall, tree)
         if growth != state.drift.shortfall:
             self._reasons.append("a port names another host's provider")
         if any(slot.provider == state.node_id for slot in base):
@@ -76,25 +76,23 @@ class AllocationRepair:
         if not drift.surplus:
             return drift.surplus
         if any(d.unmapped_groups for d in state.demands) or (
-            _on(drift.wanted, tree) != drift.wanted
+            port_demand.on(drift.wanted, tree) != drift.wanted
         ):
             self._reasons.append(
                 'the surplus may belong to a port whose provider is unknown')
             return port_demand.Amounts()
 
-        surplus = port_demand.Amounts({
-            slot: amount for slot, amount in drift.surplus.items()
-            if not drift.may_be_the_flavors(slot)})
+        surplus = drift.certain_surplus
         if surplus != drift.surplus:
             self._reasons.append(
                 'the flavor asks for the same class, on an unknown provider')
-        # An evacuated server holds its old node until that comes back.
-        if _on(surplus, tree) != surplus and any(
+        # That node may still have the guest, after a move that went wrong.
+        if port_demand.on(surplus, tree) != surplus and any(
             server_findings.holds_compute(self._held.amounts, provider)
             for provider in self._held.providers - tree
         ):
             self._reasons.append('the server still holds another node')
-            return _on(surplus, tree)
+            return port_demand.on(surplus, tree)
         return surplus
 
     def _flavor_amounts(self) -> port_demand.Amounts:
@@ -124,7 +122,8 @@ class AllocationRepair:
             self._reasons.append('a provider has no room for it')
             return
         for provider in sorted({slot.provider for slot in growth}):
-            if not self._try(self._held.amounts + _on(growth, {provider})):
+            part = port_demand.on(growth, {provider})
+            if not self._try(self._held.amounts + part):
                 self._reasons.append(f'provider {provider} has no room for it')
 
     def _try(self, amounts: port_demand.Amounts) -> bool:
@@ -143,11 +142,3 @@ class AllocationRepair:
         self._held = dataclasses.replace(
             held, amounts=amounts, generation=(held.generation or 0) + 1)
         return True
-
-
-def _on(
-    amounts: port_demand.Amounts, providers: abc.Container[str],
-) -> port_demand.Amounts:
-    return port_demand.Amounts({
-        slot: amount for slot, amount in amounts.items()
-        if slot.provider in providers})

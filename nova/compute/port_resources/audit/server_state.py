@@ -35,6 +35,16 @@ class ServerState:
     is_moving: bool
     # Where the node's disk comes from. Looked up only if the disk is amiss.
     disk_provider: str | None = None
+    # The host that the server was evacuated from, while that is down, and the
+    # part of the allocation that it frees when it comes back.
+    awaited_host: str | None = None
+    left_behind: port_demand.Amounts = dataclasses.field(
+        default_factory=port_demand.Amounts)
+
+    @property
+    def held(self) -> port_demand.Amounts:
+        """The allocation, without what an evacuation has left behind."""
+        return self.allocation.amounts - self.left_behind
 
     @property
     def is_settled(self) -> bool:
@@ -62,7 +72,7 @@ class ServerState:
     @functools.cached_property
     def drift(self) -> allocation_drift.Drift:
         return allocation_drift.compare(
-            self.allocation.amounts, self.demands, self.flavor_resources)
+            self.held, self.demands, self.flavor_resources)
 
     @property
     def pci_requests(self) -> list['objects.InstancePCIRequest']:
@@ -90,9 +100,7 @@ class ServerState:
         The record is a cached VIF, a VIF row or a PCI request. Neutron has
         deleted the port, or no longer gives it to this server.
         """
-        known = self.cached_port_ids | self.plugged_port_ids
-        known.update(
-            r.requester_id for r in self.pci_requests if r.requester_id)
+        known = journal.known_port_ids(self.instance, self.vif_rows)
         return known - {port['id'] for port in self.ports}
 
     @property

@@ -16,6 +16,7 @@ from nova.network.port_resources import client as port_client
 from nova.network.port_resources import journal
 from nova.network.port_resources import neutron_view
 from nova import objects
+from nova.objects import fields
 from nova.port_resources import amounts as allocation_amounts
 from nova.port_resources import demand as port_demand
 from nova.scheduler.client.port_resources import api as placement_api
@@ -183,12 +184,44 @@ class Survey:
         demands = [
             demand for demand in port_demand.of_bound_ports(ports)
             if not self._is_data_plane_only(demand, state.node_id)]
+        state = self._with_evacuation(state)
         return dataclasses.replace(
             state, ports=ports, demands=demands,
             disk_provider=self._disk_provider(state))
 
+    def _with_evacuation(
+        self, state: server_state.ServerState,
+    ) -> server_state.ServerState:
+        amounts = state.allocation.amounts
+        others = allocation_amounts.nodes(amounts) - {state.node_id}
+        if not others or state.node_id not in state.allocation.providers:
+            return state
+        # The source changes this status once it has freed its part.
+        sources = {
+            node.uuid: migration.source_compute
+            for migration in objects.MigrationList.get_by_filters(
+                self._context, {
+                    'instance_uuid': state.instance.uuid, 'status': 'done',
+                    'migration_type': fields.MigrationType.EVACUATION})
+            for node in nodes_of(self._context, migration.source_compute)
+            if node.uuid in others}
+        if not sources:
+            return state
+
+        def pools(node_id: str) -> set[str]:
+            return set(link_providers.sharing(
+                self._placement, node_id, orc.DISK_GB))
+
+        theirs: set[str] = set()
+        for node_id in sources:
+            theirs |= self._placement.provider_names(node_id).keys()
+            theirs |= pools(node_id) - pools(state.node_id)
+        return dataclasses.replace(
+            state, awaited_host=', '.join(sorted(sources.values())),
+            left_behind=port_demand.on(amounts, theirs))
+
     def _disk_provider(self, state: server_state.ServerState) -> str | None:
-        disks = len(allocation_amounts.disks(state.allocation.amounts))
+        disks = len(allocation_amounts.disks(state.held))
         if disks == 1 or not (disks or orc.DISK_GB in state.flavor_resources):
             return None
         if state.node_id not in self._disk_providers:

@@ -98,6 +98,16 @@ class Placement:
     def provider_names(self, root: str, **filters: str) -> dict[str, str]:
         return {p['uuid']: p['name'] for p in self.providers(root, **filters)}
 
+    def consumers(self, provider: str) -> set[str]:
+        """Who holds anything on a provider, which may not exist yet."""
+        url = f'/resource_providers/{provider}/allocations'
+        response = self._send(self._client.get, url)
+        if _error(response).get('status') == http.HTTPStatus.NOT_FOUND:
+            return set()
+        if 'allocations' not in (body := _body(response)):
+            raise _unusable(url, response)
+        return set(body['allocations'])
+
     def allocation(self, consumer: str) -> Allocation:
         body = self.get(f'/allocations/{consumer}', 'allocations')
         return Allocation(

@@ -272,9 +272,7 @@ class ServerLeavesTest(RaceTestCase):
         self.start_host('compute2')
         server = self.boot(self.port(egress=7))
         for step in (*BEFORE_THE_BIND, ('driver attach_interface', False)):
-            # A move across the plug of a direct port is a known window.
-            unbound = step in BEFORE_THE_BIND
-            port = self.port(1000, vnic_type='direct' if unbound else 'normal')
+            port = self.port(1000, vnic_type='direct')
             source = self.instance(server).host
 
             answer = self.attach_with(
@@ -287,12 +285,6 @@ class ServerLeavesTest(RaceTestCase):
             self.assertNotEqual(200, answer.status, step)
             self.assertEqual(
                 '', self.neutron.port(port['id'])['binding:host_id'], step)
-            if step != STEPS[0]:
-                # The move copied the booking, or was overwritten by it.
-                self.audit()
-            if not unbound:
-                # The guest arrived with a NIC that is now dead.
-                self.act(server, 'reboot', {'type': 'HARD'})
             self.assertBooksBalance(note=step)
 
     def test_no_port_stays_behind_a_cold_migration(self):
@@ -332,7 +324,6 @@ class ServerLeavesTest(RaceTestCase):
         answer = self.attach_with(server, self.port(egress=1000), step,
                                   lambda: self._act(server, 'migrate'))
         self.act(server, 'revertResize')
-        self.audit()
 
         self.assertAnswer(answer, 409)
         self.assertEqual({}, self.booked(server))

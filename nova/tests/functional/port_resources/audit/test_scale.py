@@ -72,8 +72,10 @@ class ScaleTest(drift.DriftTestCase):
                 self.audit(passes=1)
             seams = [call.seam for call in calls]
             requests = seams.count('neutron'), seams.count('placement')
+            # One more to Placement looks for dead moves on the node.
             self.assertEqual(
-                (math.ceil(size / server_survey.BATCH_SIZE), size), requests)
+                (math.ceil(size / server_survey.BATCH_SIZE), size + 1),
+                requests)
             self.assertEqual([], self.writes(calls))
             self.assertNotIn('Port resource drift', self.stdlog.logger.output)
             if SIZES:

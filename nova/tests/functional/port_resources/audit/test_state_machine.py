@@ -33,6 +33,13 @@ port_kinds = bridge_rules | vf_rules.map(
 mishaps = st.none() | st.tuples(
     st.sampled_from(['fail', 'outage', 'crash']), st.integers(2, 25),
     st.booleans())
+# An action, its arguments, and the action that follows it.
+moves = st.sampled_from([
+    ('os-migrateLive', {'host': None, 'block_migration': 'auto'}, None),
+    ('migrate', None, 'confirmResize'), ('migrate', None, 'revertResize'),
+    ('resize', None, 'confirmResize'), ('resize', None, 'revertResize'),
+    ('shelve', None, 'unshelve'), ('rebuild', {'imageRef': base.IMAGE}, None)])
+operations = st.sampled_from([None, 'attach', 'detach', 'delete'])
 
 
 def _pick(items, number):
@@ -148,18 +155,81 @@ class Cloud(stateful.RuleBasedStateMachine):
         normal = port['binding:vnic_type'] == 'normal'
         self.case.change_policy(port, **(for_bridge if normal else for_vf))
 
-    @stateful.rule(pick=picks, finish=st.sampled_from(
-        ['confirmResize', 'revertResize', None]))
-    def migrate(self, pick, finish):
-        server = _pick(self.servers, pick)
-        if finish:
-            self.case.act(server, 'migrate')
+    def _operation(self, server, name, kind):
+        """A function that begins an operation on the server's ports."""
+        case, ports = self.case, self.case.neutron.ports_of(server)
+        if name == 'attach' or not ports:
+            return functools.partial(
+                case.attach, server, case.port(**kind), wait=False)
+        if name == 'detach':
+            return functools.partial(case.detach, server, ports[0], wait=False)
+        case.deliver_events()
+
+        def delete():
+            case.neutron.delete_port(ports[0])
+            case.neutron.events.deliver()
+
+        return delete
+
+    @stateful.rule(pick=picks, move=moves, operation=operations,
+                   kind=port_kinds, nth=st.integers(1, 20))
+    def move(self, pick, move, operation, kind, nth):
+        """Begin a move while an operation is held at the nth of its calls."""
+        case, server = self.case, _pick(self.servers, pick)
+        action, arguments, finish = move
+        if action == 'resize':
+            flavor = case.instance(server).flavor.flavorid
+            arguments = {'flavorRef': '2' if flavor == '1' else '1'}
+        if operation:
+            begin = self._operation(server, operation, kind)
+            case.faults.pause('*', by='compute', nth=nth)
+            running = case.in_background(begin)
+            case.let_others_run()
+        case.assertAnswer(case.act(server, action, arguments, wait=False), 202)
+        case.let_others_run()
+        case.faults.clear()
+        if operation:
+            running.result(faults.PATIENCE)
+        case.settle()
+        if case.show(server)['status'] != 'ACTIVE' and finish:
+            case.act(server, finish)
+        if case.show(server)['status'] == 'SHELVED_OFFLOADED':
+            self.servers.remove(server)  # No host has room for it now.
+            case.delete(server)
+            self.servers = self.servers or [case.boot()]
         else:
-            self.case.act(server, 'os-migrateLive',
-                          {'host': None, 'block_migration': 'auto'})
-        if self.case.show(server)['status'] == 'VERIFY_RESIZE':
-            self.case.act(server, finish)
-        self.case.assertEqual('ACTIVE', self.case.show(server)['status'])
+            case.assertEqual('ACTIVE', case.show(server)['status'])
+        if operation == 'delete':
+            # Nothing can keep a port's deletion out of a move.
+            case.audit()
+        case._run_periodics()  # Frees the VFs of a move that was refused.
+
+    @stateful.rule(pick=picks, operation=operations, kind=port_kinds,
+                   nth=st.integers(1, 20))
+    def evacuate(self, pick, operation, kind, nth):
+        """The host dies at the nth call of an operation."""
+        case, server = self.case, _pick(self.servers, pick)
+        source = case.instance(server).host
+        if operation:
+            begin = self._operation(server, operation, kind)
+            case.faults.crash('*', nth=nth)
+            begin()
+            case.settle()
+            case.faults.clear()
+        (service,) = case.admin_api.get_services(
+            host=source, binary='nova-compute')
+        case.admin_api.put_service(service['id'], {'forced_down': True})
+        case.act(server, 'evacuate', {})
+        case.restart_host(source)
+        case.admin_api.put_service(service['id'], {'forced_down': False})
+        if case.instance(server).host == source:
+            # Upstream leaves a server in ERROR if no host has room for it.
+            case.assertIn('No valid host', str(case.show(server)['fault']))
+            case.audit()
+        else:
+            case.assertEqual('SHUTOFF', case.show(server)['status'])
+        case.act(server, 'reboot', {'type': 'HARD'})
+        case.assertEqual('ACTIVE', case.show(server)['status'])
 
     @stateful.precondition(lambda self: len(self.servers) > 1)
     @stateful.rule(pick=picks)

@@ -3,6 +3,7 @@
 
 import functools
 
+from nova import exception
 from nova.tests.functional.port_resources import base
 from nova.tests.functional.port_resources.fixtures import faults
 from nova.tests.functional.port_resources.fixtures import neutron
@@ -322,6 +323,25 @@ class DeletedPortTest(base.PortResourcesTestCase):
         self.audit()
         self.assertBooksBalance()
 
+    def test_it_is_freed_if_the_driver_has_nothing_to_unplug(self):
+        for port, error in (
+            (self.direct, NotImplementedError()),
+            (self.sibling, exception.InstanceNotFound(instance_id='guest')),
+        ):
+            self.faults.fail('driver detach_interface', error, after=True)
+            self.delete_port(port)
+            self.assertBooksBalance(note=error)
+
+    def test_a_server_that_cannot_be_loaded_is_left_to_the_audit(self):
+        self.deliver_events()
+        self.faults.fail('db Instance.get_by_uuid', by='compute')
+        self.neutron.delete_port(self.direct)
+        self.neutron.delete_port(self.sibling)
+        self.deliver_events()
+        self.assertEqual(1, len(self.instance(self.server).pci_devices))
+        self.audit()
+        self.assertBooksBalance()
+
     def test_its_vf_stays_taken_until_the_guest_lets_go(self):
         self.faults.fail('driver detach_interface', times=faults.ALWAYS)
 
@@ -334,14 +354,11 @@ class DeletedPortTest(base.PortResourcesTestCase):
 
     def test_one_deleted_while_a_move_awaits_confirmation_is_freed(self):
         self.start_host('compute2')
-        # Upstream cannot revert once a guaranteed port is gone.
-        plain = self.assertAttaches(self.server, self.port(vnic_type='direct'))
-        for port, finish in ((plain, 'revertResize'),
+        for port, finish in ((self.sibling, 'revertResize'),
                              (self.direct, 'confirmResize')):
             self.act(self.server, 'migrate')
             self.delete_port(port)
             self.act(self.server, finish)
-            self.audit()
 
             self.assertEqual('ACTIVE', self.show(self.server)['status'])
             self.assertBooksBalance(note=finish)

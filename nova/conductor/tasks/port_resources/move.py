@@ -1,0 +1,294 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Prepare a move or a rebuild for the ports that the server has now."""
+
+from collections import abc
+import functools
+import inspect
+import time
+import typing as ty
+
+from oslo_log import log as logging
+import oslo_messaging as messaging
+from oslo_utils import timeutils
+
+from nova.compute.port_resources.move import dead as dead_moves
+from nova.compute.port_resources import recovery
+from nova.compute.port_resources import rpcapi as series_rpcapi
+from nova.compute import vm_states
+import nova.conf
+from nova import context as nova_context
+from nova import exception
+from nova.i18n import _
+from nova.network import model
+from nova.network import neutron
+from nova.network.port_resources import client as port_client
+from nova.network.port_resources import info_cache
+from nova.network.port_resources import journal
+from nova.network.port_resources import leftovers
+from nova.network.port_resources import neutron_view
+from nova import objects
+from nova.pci import pf_pins
+from nova.port_resources import demand as port_demand
+from nova.port_resources import undo
+from nova.scheduler.client import report
+from nova.scheduler import utils as scheduler_utils
+
+CONF = nova.conf.CONF
+LOG = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.5
+
+# What an attach or a detach changes in a server.
+_PORT_FIELDS = ['device_metadata', 'info_cache', 'pci_devices', 'pci_requests']
+
+Method = abc.Callable[..., ty.Any]
+# The arguments of a conductor method, by name.
+Arguments = abc.Mapping[str, ty.Any]
+
+
+class PrepareMoveTask:
+    """Changes ``instance`` and ``request_spec`` in place.
+
+    The API loaded the server before it set the task state, and no attach or
+    detach updates a request spec.
+    """
+
+    def __init__(
+        self, context: nova_context.RequestContext,
+        report_client: report.SchedulerReportClient,
+        instance: 'objects.Instance',
+        request_spec: 'objects.RequestSpec | None',
+    ) -> None:
+        self._context = context
+        self._report_client = report_client
+        self._instance = instance
+        self._request_spec = request_spec
+        self._neutron = port_client.PortClient(context)
+
+    def migrate(self, is_live: bool) -> None:
+        """:raises: MigrationPreCheckError or PortServiceUnavailable."""
+        self._await_operations(is_live)
+        server = self._reload()
+        ports, deleted = self._read_ports(server)
+        if deleted:
+            self._await_operations(is_live, deleted)
+            server = self._reload()
+        # A source that restarts clears the task state.
+        if self._instance.task_state and not server.task_state:
+            raise exception.MigrationPreCheckError(
+                reason=_('The task state was reset meanwhile.'))
+        if is_live and deleted & _cached_port_ids(server):
+            raise exception.MigrationPreCheckError(reason=_(
+                'The guest still has a port that was deleted.'))
+        # Only the host can tell where the guest of a dead live migration is.
+        if dead_moves.return_to_source(
+            self._context, self._report_client, server, even_if_live=False,
+        ):
+            leftovers.delete_inactive_bindings(self._neutron.admin, ports)
+        self._hand_over(server, deleted, guest_is_gone=False)
+        # A move that failed has left this, and a live migration would apply
+        # its outdated list of devices.
+        if is_live and server.migration_context:
+            server.drop_migration_context()
+
+    def rebuild(self) -> None:
+        self._await_operations(is_live=False)
+        server = self._reload()
+        try:
+            _ports, deleted = self._read_ports(server)
+        except exception.PortServiceUnavailable:
+            # On stock Nova, the conductor needs no Neutron for a rebuild.
+            deleted = set()
+        if deleted:
+            self._await_operations(False, deleted)
+            server = self._reload()
+        self._hand_over(server, deleted, guest_is_gone=False)
+
+    def recreate(self) -> None:
+        """For an unshelve or an evacuation, which no host can help with."""
+        server = self._reload()
+        dead_moves.return_to_source(
+            self._context, self._report_client, server, even_if_live=True)
+        ports, deleted = self._read_ports(server)
+        staying = recovery.give_up_leaving_ports(
+            info_cache.OperationAPI(neutron.API(), self._neutron),
+            self._rows(), ports)
+        deleted |= {p['id'] for p in ports} - {p['id'] for p in staying}
+        if staying:
+            leftovers.delete_inactive_bindings(self._neutron.admin, staying)
+        self._hand_over(server, deleted, guest_is_gone=True)
+
+    def _rows(self) -> list['objects.VirtualInterface']:
+        return journal.rows_of(self._context, self._instance.uuid)
+
+    def _reload(self) -> 'objects.Instance':
+        return objects.Instance.get_by_uuid(
+            self._context, self._instance.uuid, expected_attrs=_PORT_FIELDS)
+
+    def _read_ports(
+        self, server: 'objects.Instance',
+    ) -> tuple[list[port_demand.Port], set[str]]:
+        """The server's ports, and those that it has lost for certain."""
+        rows = self._rows()
+        known = journal.known_port_ids(server, rows)
+        if not (known or rows):
+            return [], set()
+        ports = self._neutron.ports_of(server.uuid)
+        if unlisted := known - {port['id'] for port in ports}:
+            still_bound = neutron_view.confirm_absence(
+                self._context, self._neutron, server, unlisted, ports)
+            unlisted -= {port['id'] for port in still_bound}
+        return ports, unlisted
+
+    def _await_operations(
+        self, is_live: bool, deleted_port_ids: abc.Collection[str] = (),
+    ) -> None:
+        """Return once no attach or detach of the server is running."""
+        watch = timeutils.StopWatch(
+            CONF.port_resources.move_wait_timeout).start()
+        if deleted_port_ids:
+            self._ask_host(watch, is_live, deleted_port_ids)
+        idle: set[int] = set()
+        while records := journal.records_in(self._rows()):
+            if idle >= {record.row.id for record in records}:
+                # A new guest is made without the port that the old one keeps.
+                if not is_live and all(
+                    record.kind is journal.Kind.DETACH for record in records
+                ):
+                    return
+                raise _unfinished()
+            if watch.expired():
+                raise _unfinished()
+            LOG.debug(
+                'Waiting for an attach or a detach.', instance=self._instance)
+            if self._ask_host(watch, is_live, ()):
+                idle = {record.row.id for record in records}
+            else:
+                time.sleep(POLL_SECONDS)
+
+    def _ask_host(
+        self, watch: timeutils.StopWatch, is_live: bool,
+        deleted_port_ids: abc.Collection[str],
+    ) -> bool:
+        try:
+            return series_rpcapi.SeriesAPI().finish_operations(
+                self._context, self._instance.host, self._instance.uuid,
+                sorted(deleted_port_ids), retry_detaches=is_live,
+                timeout=max(watch.leftover(), POLL_SECONDS))
+        except messaging.MessagingTimeout:
+            return False
+
+    def _hand_over(
+        self, server: 'objects.Instance', deleted: abc.Set[str],
+        guest_is_gone: bool,
+    ) -> None:
+        instance = self._instance
+        for name in _PORT_FIELDS:
+            setattr(instance, name, getattr(server, name))
+        instance.obj_reset_changes(_PORT_FIELDS)
+        if deleted:
+            # The stored cache keeps them, for the guest's host to unplug.
+            instance.info_cache.network_info = model.NetworkInfo(
+                vif for vif in instance.get_network_info()
+                if vif['id'] not in deleted)
+            instance.info_cache.obj_reset_changes()
+
+        requests = server.pci_requests.requests if server.pci_requests else []
+        kept = [r for r in requests if r.requester_id not in deleted]
+        if guest_is_gone and kept != requests:
+            instance.pci_requests.requests = kept
+        self._update_spec([r for r in kept if not r.alias_name])
+
+    def _update_spec(
+        self, port_requests: list['objects.InstancePCIRequest'],
+    ) -> None:
+        spec = self._request_spec
+        if not isinstance(spec, objects.RequestSpec):
+            return
+        stored = spec.pci_requests if 'pci_requests' in spec else None
+        requests = stored.requests if stored else []
+        for_flavor = [request for request in requests if request.alias_name]
+        if port_requests or for_flavor != requests:
+            for_ports = [request.obj_clone() for request in port_requests]
+            pf_pins.clear(for_ports)
+            spec.pci_requests = objects.InstancePCIRequests(
+                instance_uuid=self._instance.uuid,
+                requests=for_flavor + for_ports)
+
+
+def _cached_port_ids(server: 'objects.Instance') -> set[str]:
+    return {vif['id'] for vif in server.get_network_info()}
+
+
+def _unfinished() -> exception.MigrationPreCheckError:
+    return exception.MigrationPreCheckError(reason=_(
+        'An attach or a detach of a port has not ended. Try again later.'))
+
+
+def prepared(method: Method) -> Method:
+    """Decorate the conductor's methods that migrate, unshelve and rebuild.
+
+    If the preparation fails, the server is left as it was.
+    """
+    signature = inspect.signature(method)
+
+    @functools.wraps(method)
+    def wrapper(
+        manager: ty.Any, context: nova_context.RequestContext,
+        *args: object, **kwargs: object,
+    ) -> ty.Any:
+        given = signature.bind(manager, context, *args, **kwargs).arguments
+        try:
+            _prepare(method.__name__, PrepareMoveTask(
+                context, manager.report_client, given['instance'],
+                given.get('request_spec')), given)
+        except exception.InstanceNotFound:
+            LOG.debug('Leaving the deleted server to upstream.')
+        except Exception as error:
+            if isinstance(error, port_client.FAULTS):
+                error = port_client.unavailable(error)
+            _give_up(context, method.__name__, given, error)
+            raise error from None
+        return method(manager, context, *args, **kwargs)
+
+    return wrapper
+
+
+def _prepare(method: str, task: PrepareMoveTask, given: Arguments) -> None:
+    if method == 'unshelve_instance':
+        if given['instance'].vm_state == vm_states.SHELVED_OFFLOADED:
+            task.recreate()
+    elif method == 'rebuild_instance':
+        (task.recreate if given['recreate'] else task.rebuild)()
+    # A reschedule brings its list of hosts, and is prepared already.
+    elif given.get('host_list') is None:
+        task.migrate(is_live=given.get('live', True))
+
+
+def _give_up(
+    context: nova_context.RequestContext, method: str, given: Arguments,
+    error: Exception,
+) -> None:
+    instance = given['instance']
+    if given.get('recreate'):
+        undo.attempt(_fail_evacuation, context, instance)
+    elif given.get('orig_image_ref'):
+        # The API has already stored what a rebuild is to change.
+        instance.image_ref = given['orig_image_ref']
+        instance.system_metadata = given['orig_sys_metadata']
+        undo.attempt(instance.save)
+    undo.attempt(
+        scheduler_utils.set_vm_state_and_notify, context, instance.uuid,
+        'compute_task', method,
+        {'vm_state': instance.vm_state, 'task_state': None}, error,
+        given.get('request_spec'))
+
+
+def _fail_evacuation(
+    context: nova_context.RequestContext, instance: 'objects.Instance',
+) -> None:
+    """Otherwise the source would destroy the guest when it comes back."""
+    migration = objects.Migration.get_by_instance_and_status(
+        context, instance.uuid, 'accepted')
+    migration.status = 'error'
+    migration.save()

@@ -1,0 +1,206 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A crash in a move, or before one."""
+
+from nova.tests.functional.port_resources.move import base as moves
+
+SOURCE_STEP = 'driver migrate_disk_and_power_off'
+
+
+class CrashTestCase(moves.MoveTestCase):
+    def crash(self, move, pattern, **which):
+        rule = self.faults.crash(pattern, **which)
+        self.move(self.server, *move)
+        self.assertEqual(1, rule.hits)
+
+    def assertTakesPortsAgain(self, host):
+        self.assertSound(self.kept, self.vf, host=host)
+        port = self.assertAttaches(self.server, self.direct(1000))
+        self.assertTrue(self.change_policy(port, egress=2000))
+        self.assertEqual(0, self.run_audit_command()[0])
+        self.move(self.server, *moves.LIVE)
+        self.assertNotEqual(host, self.host())
+        self.assertSound(self.kept, self.vf, port)
+
+    def assertReported(self, cure, **kwargs):
+        status, report = self.run_audit_command(**kwargs)
+        self.assertEqual(3, status)
+        self.assertIn(cure, ' '.join(
+            row['note'] for row in report['drifts']
+            if (row['kind'], row['server']) == ('dead-move', self.server['id'])
+        ))
+
+
+class SourceCrashTest(CrashTestCase):
+    def test_a_cold_migration_is_undone_when_the_source_starts(self):
+        self.crash(moves.COLD, SOURCE_STEP, after=True)
+        self.restart_host('compute1')
+        self.assertTakesPortsAgain('compute1')
+
+    def test_so_is_a_live_migration_whose_guest_has_stayed(self):
+        self.crash(moves.LIVE, 'driver live_migration')
+        # libvirt unplugs the VFs, and has the ports activated near the end.
+        del self.guest_interfaces('compute1')[self.server['id']][self.vf['id']]
+        self.neutron.ml2.activate_binding(
+            self.neutron.ports[self.kept['id']], 'compute2')
+        self.restart_host('compute1')
+        self.assertEqual(set(), self.hypervisors['compute2'].taps)
+        self.assertTakesPortsAgain('compute1')
+
+    def test_one_whose_guest_has_gone_is_only_reported(self):
+        self.crash(moves.LIVE, 'driver live_migration')
+        guest = self.hypervisors['compute1'].guests.pop(self.server['id'])
+        before = self.placement.allocation(self.server['id'])
+        self.restart_host('compute1')
+        self.audit()
+        self.assertReported('hard reboot', repair=True)
+        self.assertEqual(before, self.placement.allocation(self.server['id']))
+
+        self.hypervisors['compute1'].guests[self.server['id']] = guest
+        self.assertEqual(0, self.run_audit_command(repair=True)[0])
+        self.assertSound(self.kept, self.vf, host='compute1')
+
+    def test_a_live_migration_that_had_arrived_is_completed(self):
+        self.crash(moves.LIVE, 'db Migration.save',
+                   when=lambda call: call.args[0].status == 'completed')
+        self.restart_host('compute1')
+        self.audit()
+        self.settle()
+        self.assertTakesPortsAgain('compute2')
+
+    def test_a_move_whose_message_has_waited_for_the_source_is_dropped(self):
+        pause = self.faults.pause('db Instance.save', by='compute', nth=2)
+        self.begin(moves.COLD)
+        pause.wait()
+        self.computes['compute1'].stop()
+        self.computes['compute1'] = self.start_compute_service('compute1')
+        pause.resume()
+        self.settle()
+        self.assertTakesPortsAgain('compute1')
+
+    def test_a_confirmation_is_run_again(self):
+        self.move(self.server, *moves.COLD)
+        self.crash(('confirmResize', None), 'neutron GET *')
+        self.restart_host('compute1')
+        self.assertSound(self.kept, self.vf, host='compute2')
+
+    def test_so_is_the_offload_of_a_shelved_server(self):
+        self.crash(moves.SHELVE, 'driver destroy')
+        self.restart_host('compute1')
+        self.assertRunsOn(self.server, None, 'SHELVED_OFFLOADED')
+        self.move(self.server, 'unshelve')
+        self.assertSound(self.kept, self.vf)
+
+    def test_the_audit_reports_it_until_it_is_repaired(self):
+        self.flags(audit_mode='report', group='port_resources')
+        self.crash(moves.COLD, SOURCE_STEP)
+        self.force_down('compute1')
+        self.assertReported('Start nova-compute on compute1')
+        self.bring_back('compute1')
+        self.assertReported('--repair')
+
+        status, report = self.run_audit_command(repair=True)
+        self.assertEqual((0, [('dead-move', True)]), (status, [
+            (row['kind'], row['repaired']) for row in report['drifts']]))
+        self.assertSound(self.kept, self.vf, host='compute1')
+
+    def test_its_allocation_does_not_outlive_the_server(self):
+        self.flags(audit_mode='off', group='port_resources')
+        for is_down in (False, True):
+            self.crash(moves.COLD, SOURCE_STEP)
+            self.restart_host('compute1')
+            if is_down:
+                self.force_down('compute1')
+            self.delete(self.server)
+            self.assertEqual(set(), self.placement.consumers())
+            if not is_down:
+                self._run_periodics()
+                self.server = self.boot(self.kept, self.vf, host='compute1')
+
+    def test_a_sound_move_is_never_taken_for_a_dead_one(self):
+        def audit():
+            self.audit()
+            self.assertEqual([], self.manage('audit')['drifts'])
+
+        for move, pattern in ((moves.COLD, SOURCE_STEP),
+                              (moves.COLD, 'driver finish_migration'),
+                              (moves.LIVE, 'driver live_migration')):
+            source = self.host()
+            pause = self.faults.pause(pattern)
+            self.begin(move)
+            pause.wait()
+            audit()
+            pause.resume()
+            self.settle()
+            audit()
+            self.conclude()
+            self.assertNotEqual(source, self.host())
+            self.assertSound(self.kept, self.vf, note=pattern)
+
+
+class DestinationCrashTest(CrashTestCase):
+    def test_a_claim_is_undone(self):
+        self.crash(moves.COLD, 'db ComputeNode.save')
+        self.restart_host('compute2')
+        self.audit()
+        self.settle()
+        self.assertTakesPortsAgain('compute1')
+
+    def test_a_server_that_had_arrived_needs_only_a_hard_reboot(self):
+        self.crash(moves.RESIZE, 'neutron PUT /ports/*', after=True)
+        self.restart_host('compute2')
+        self.assertRunsOn(self.server, 'compute2', 'ERROR')
+        self.audit()
+        self.settle()
+        self.move(self.server, 'reboot', {'type': 'HARD'})
+        self.assertSound(self.kept, self.vf, host='compute2')
+
+    def test_a_revert_that_has_not_left_the_destination_is_reported(self):
+        self.move(self.server, *moves.COLD)
+        self.crash(('revertResize', None), 'driver destroy')
+        self.restart_host('compute2')
+        self.audit()
+        self.assertReported('A revert stopped half-way', repair=True)
+        self.assertEqual(2, len(self.placement.consumers()))
+
+
+class EvacuationTest(CrashTestCase):
+    def evacuate(self, *ports, vm_status='SHUTOFF'):
+        self.force_down('compute1')
+        self.move(self.server, 'evacuate', {})
+        self.assertRunsOn(self.server, 'compute2', vm_status)
+        self.assertPorts(self.server, *ports)
+        status, report = self.run_audit_command()
+        self.assertEqual((0, []), (status, report['drifts']))
+        self.assertEqual(
+            [{'server': self.server['id'], 'source_host': 'compute1'}],
+            report['waiting'])
+        held = self.placement.allocation(self.server['id'])
+        self.audit(hosts=['compute2'])
+        self.assertEqual(held, self.placement.allocation(self.server['id']))
+
+        self.bring_back('compute1')
+        self.assertSound(*ports, host='compute2', status=vm_status)
+        self.assertEqual([], self.run_audit_command()[1]['waiting'])
+
+    def test_a_port_that_was_being_plugged_stays_behind(self):
+        self.faults.crash('driver attach_interface')
+        self.attach(self.server, self.direct(9000))
+        for link in ('ens2', 'ens3'):
+            self.occupy(link, 5000, host='compute2')
+        self.evacuate(self.kept, self.vf)
+
+    def test_so_does_one_that_nova_was_making(self):
+        self.faults.crash('neutron POST /ports', after=True)
+        self.attach(self.server, net_id=self.network()['id'])
+        self.evacuate(self.kept, self.vf)
+        self.assertEqual(2, len(self.neutron.ports))
+
+    def test_so_does_one_that_was_being_detached(self):
+        self.faults.crash('driver detach_interface')
+        self.detach(self.server, self.vf)
+        self.evacuate(self.kept)
+
+    def test_a_dead_migration_does_not_keep_its_destination(self):
+        self.crash(moves.COLD, SOURCE_STEP)
+        self.act(self.server, 'os-resetState', {'state': 'error'})
+        self.evacuate(self.kept, self.vf, vm_status='ACTIVE')
