@@ -19,6 +19,8 @@ from qos_lab import rest
 from qos_lab import topology
 from qos_lab.real import wiring
 
+_TUNNEL = 'CUSTOM_NETWORK_TUNNEL_PROVIDER'
+
 
 @dataclasses.dataclass(frozen=True)
 class Snapshot:
@@ -132,6 +134,8 @@ def _groups(port: rest.Json) -> list[tuple[str | None, dict[str, int]]]:
         (mapping.get(group['id']), group['resources'])
         for group in request.get('request_groups', [])
         if any(group['resources'].values())
+        # No host of the lab reports bandwidth for tunnels.
+        and (group['id'] in mapping or _TUNNEL not in group.get('required', ()))
     ]
 
 

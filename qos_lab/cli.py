@@ -55,6 +55,7 @@ def _options(args: argparse.Namespace) -> options.Options:
             text.partition('=')[::2] for text in args.compute_pythons
         ),
         real=args.real,
+        unified_limits=args.unified_limits,
     )
 
 
@@ -171,6 +172,11 @@ def _add_start_options(parser: argparse.ArgumentParser) -> None:
         '--shared-storage',
         action='store_true',
         help='give both hosts one disk pool, and have Nova book on it',
+    )
+    parser.add_argument(
+        '--unified-limits',
+        action='store_true',
+        help="enforce Keystone's limits in Nova and in the Neutron plugin",
     )
     parser.add_argument(
         '--database-url',

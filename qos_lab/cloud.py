@@ -237,6 +237,15 @@ class Cloud:
         body = {'port': {'qos_policy_id': policy}}
         self.member.neutron.put(f'/ports/{port}', body)
 
+    def edit_rule(self, policy: str, kbps: int) -> None:
+        """Change the amount of a policy's only bandwidth rule."""
+        rules = f'/qos/policies/{policy}/minimum_bandwidth_rules'
+        [rule] = self.admin.neutron.get(rules)['minimum_bandwidth_rules']
+        self.admin.neutron.put(
+            f'{rules}/{rule["id"]}',
+            {'minimum_bandwidth_rule': {'min_kbps': kbps}},
+        )
+
     def force_down(self, host: str, down: bool = True) -> None:
         """Declare a host's compute service dead, or take that back."""
         [service] = self.admin.nova.get(

@@ -60,6 +60,7 @@ class Options:
     transport_url: str | None = dataclasses.field(default=None, repr=False)
     compute_pythons: dict[str, str] = dataclasses.field(default_factory=dict)
     real: bool = False
+    unified_limits: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, 'settings', tuple(self.settings))

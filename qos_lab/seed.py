@@ -2,6 +2,7 @@
 """What a lab comes with: users, a catalog, flavors, an image, a disk pool."""
 
 from qos_lab import folder
+from qos_lab import links
 from qos_lab import rest
 from qos_lab import topology
 
@@ -18,6 +19,29 @@ _FLAVORS = {
     'c1': {'vcpus': 1, 'ram': 256, 'disk': 1},
     'c2': {'vcpus': 2, 'ram': 512, 'disk': 2},
 }
+# The most that Keystone takes.
+_OUT_OF_REACH = 2**31 - 1
+_LIMITED = (
+    'servers',
+    'server_groups',
+    'server_group_members',
+    'server_injected_files',
+    'server_injected_file_content_bytes',
+    'server_injected_file_path_bytes',
+    'server_key_pairs',
+    'server_metadata_items',
+    *(
+        f'class:{name}'
+        for name in (
+            'VCPU',
+            'MEMORY_MB',
+            'DISK_GB',
+            links.EGRESS,
+            links.INGRESS,
+            links.PACKET_RATE,
+        )
+    ),
+)
 
 
 def users(admin: rest.User, state: folder.State) -> None:
@@ -68,6 +92,25 @@ def _register(keystone: rest.Api, name: str, kind: str, url: str) -> str:
         }
         keystone.post('/endpoints', {'endpoint': endpoint})
     return service_id
+
+
+def limits(admin: rest.User) -> None:
+    """Register Nova's limits, and keep those that a user has changed."""
+    keystone = admin.keystone
+    [user] = keystone.get('/users', name='service')['users']
+    [reader] = keystone.get('/roles', name='reader')['roles']
+    # Keystone shows other projects' limits only to a system-scoped token.
+    keystone.put(f'/system/users/{user["id"]}/roles/{reader["id"]}')
+    [nova] = keystone.get('/services', type='compute')['services']
+    where = {'service_id': nova['id'], 'region_id': topology.REGION}
+    found = keystone.get('/registered_limits', **where)['registered_limits']
+    missing = [
+        {**where, 'resource_name': name, 'default_limit': _OUT_OF_REACH}
+        for name in _LIMITED
+        if name not in {limit['resource_name'] for limit in found}
+    ]
+    if missing:
+        keystone.post('/registered_limits', {'registered_limits': missing})
 
 
 def flavors(admin: rest.User) -> None:

@@ -49,6 +49,13 @@ _NEUTRON_QUOTAS = (
     'quota_security_group_rule',
     'quota_rbac_policy',
 )
+# A real compute host has none of these.
+_CONTROLLER_SECTIONS = (
+    'api_database',
+    'database',
+    'keystone_authtoken',
+    'oslo_limit',
+)
 # For provider networks that are made without a VLAN id.
 _VLAN_RANGE = '3700:3999'
 _TOKEN_SECONDS = 24 * 3600
@@ -94,7 +101,7 @@ def _write_computes(
     shared = {
         name: section
         for name, section in nova.items()
-        if name not in ('database', 'api_database', 'keystone_authtoken')
+        if name not in _CONTROLLER_SECTIONS
     }
     for name, host in commands.COMPUTES.items():
         own = home.hosts / host
@@ -218,6 +225,9 @@ class _Writer:
             'ml2_type_vlan': {'network_vlan_ranges': ','.join(vlans)},
             'ml2_type_vxlan': {'vni_ranges': '1:1000'},
         }
+        if self._state.options.unified_limits:
+            sections['port_resources'] = {'unified_limits': True}
+            sections['oslo_limit'] = self._limit_reader()
         return ini.merge(sections, real_config.neutron() if real else {})
 
     def nova(self) -> ini.Sections:
@@ -244,6 +254,9 @@ class _Writer:
             sections['conductor'] = sections['scheduler'] = {'workers': 1}
         if self._state.options.shared_storage:
             sections['port_resources'] = {'use_shared_disk_provider': True}
+        if self._state.options.unified_limits:
+            sections['quota'] = {'driver': 'nova.quota.UnifiedLimitsDriver'}
+            sections['oslo_limit'] = self._limit_reader()
         if self._state.real:
             return ini.merge(sections, real_config.nova())
         return sections
@@ -271,6 +284,20 @@ class _Writer:
                 database_url(self._home, self._state, name)
             ),
             'sqlite_synchronous': False,
+        }
+
+    def _limit_reader(self) -> ini.Section:
+        """Credentials with which to read the limits of Nova's endpoint."""
+        user = {
+            name: value
+            for name, value in self._credentials().items()
+            if not name.startswith('project_')
+        }
+        return {
+            **user,
+            'system_scope': 'all',
+            'endpoint_service_type': topology.SERVICE_TYPES['nova'],
+            'endpoint_region_name': topology.REGION,
         }
 
     def _credentials(self) -> ini.Section:

@@ -99,6 +99,8 @@ class Startup:
         if self._first:
             seed.users(admin, self._state)
         seed.catalog(admin, self._state)
+        if self._state.options.unified_limits:
+            seed.limits(admin)
         self._wait_for_service('placement')
         if self._state.options.shared_storage:
             seed.shared_disk(admin, self._state)

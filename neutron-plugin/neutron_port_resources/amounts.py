@@ -30,6 +30,14 @@ def requested(ports: abc.Iterable[model.Port]) -> Amounts:
     return total
 
 
+def by_class(groups: abc.Iterable[model.Group]) -> collections.Counter[str]:
+    """What some groups add up to, wherever they are mapped."""
+    total: collections.Counter[str] = collections.Counter()
+    for group in groups:
+        total.update(group.resources)
+    return total
+
+
 def exchanged(held: Amounts, old: Amounts, new: Amounts) -> Amounts:
     """An allocation with one guarantee in place of another.
 

@@ -3,6 +3,9 @@
 
 import collections
 from collections import abc
+import random
+import time
+import typing
 
 from neutron_lib import context as n_context
 from neutron_lib import exceptions as n_exceptions
@@ -11,13 +14,21 @@ from oslo_log import log as logging
 from neutron_port_resources import amounts
 from neutron_port_resources import compensation
 from neutron_port_resources import compute
+from neutron_port_resources import conf
 from neutron_port_resources import database
 from neutron_port_resources import exceptions
+from neutron_port_resources import misfits
 from neutron_port_resources import model
 from neutron_port_resources import placement
 from neutron_port_resources import providers
 
+if typing.TYPE_CHECKING:
+    from neutron_port_resources import limits
+
 LOG = logging.getLogger(__name__)
+
+#: How often to write, if concurrent requests pass a project's limit together.
+LIMIT_ATTEMPTS = 3
 
 
 class Booking:
@@ -27,6 +38,7 @@ class Booking:
         self, context: n_context.Context, changes: list[model.Change],
         placement_client: placement.Client,
         compute_client: compute.Client | None,
+        project_limits: 'limits.Limits | None' = None,
     ) -> None:
         self.changes = changes
         #: Once booked, the bound ports with their new mappings.
@@ -34,6 +46,7 @@ class Booking:
         self._context = context
         self._placement = placement_client
         self._compute = compute_client
+        self._limits = project_limits
         self._finder = providers.Finder(context, placement_client)
         self._writes: list[compensation.Write] = []
         self._by_consumer = collections.defaultdict(list)
@@ -44,7 +57,18 @@ class Booking:
     def book(self) -> None:
         """Write the new amounts. If this raises, still call undo()."""
         self._refuse_if_moving(last_look=False)
-        self._write()
+        for attempts_left in reversed(range(LIMIT_ATTEMPTS)):
+            self._write()
+            try:
+                self._check_limits(self._writes, is_written=True)
+                return
+            except exceptions.LimitExceeded:
+                if not attempts_left:
+                    raise
+            # The concurrent request may have seen our write and given up too.
+            # After a random pause, the one that comes back first succeeds.
+            self.undo()
+            time.sleep(random.uniform(0, 0.5))
 
     def confirm(self) -> None:
         """Refuse the change if a server has begun to move since book().
@@ -72,18 +96,37 @@ class Booking:
             moving = self._compute.moving(
                 self._by_consumer.keys(), unbound, last_look)
         if moving:
-            LOG.info('Refusing a QoS policy change for servers that are on '
-                     'the move: %s', sorted(moving))
-            raise exceptions.ServerMoving()
+            raise exceptions.ServerMoving(self._ports_of(moving))
+
+    def _check_limits(
+        self, writes: list[compensation.Write], is_written: bool,
+    ) -> None:
+        try:
+            if self._limits:
+                self._limits.check(writes, is_written)
+        except exceptions.LimitExceeded as refusal:
+            refusal.ports = self._ports_of({
+                write.consumer for write in writes
+                if write.before.project_id == refusal.project_id})
+            raise
+
+    def _ports_of(self, servers: abc.Container[str]) -> list[model.Port]:
+        return [
+            change.after for change in self.changes
+            if change.after.device_id in servers]
 
     @placement.retry_on_conflict
     def _write(self) -> None:
         writes = self._plan()
         if not writes:
             return
+        self._check_limits(writes, is_written=False)
         self._writes = writes
         try:
             self._placement.write([write.after for write in writes])
+        except exceptions.GuaranteeDoesNotFit:
+            self._writes = []
+            raise misfits.refusal(self._placement, writes, self.ports) from None
         except n_exceptions.Conflict:
             self._writes = []
             raise
@@ -99,18 +142,17 @@ class Booking:
             for consumer in self._by_consumer}
         self._refuse_foreign_servers(allocations)
         bound = database.bound_ports(self._context, list(allocations))
-        self.ports = []
+        remapped = self._remap(allocations)
+        self.ports = list(remapped.values())
         writes = []
         for consumer, allocation in allocations.items():
             changes = self._by_consumer[consumer]
-            ports = [self._remap(change, allocation) for change in changes]
-            self.ports += ports
             if allocation is None:
                 continue
             held = amounts.exchanged(
                 allocation.held,
                 old=amounts.requested(change.before for change in changes),
-                new=amounts.requested(ports))
+                new=amounts.requested(remapped[c.after.id] for c in changes))
             if held != allocation.held:
                 writes.append(compensation.Write(
                     allocation, allocation.holding(held),
@@ -118,16 +160,27 @@ class Booking:
         return writes
 
     def _remap(
-        self, change: model.Change, allocation: placement.Allocation | None,
-    ) -> model.Port:
-        try:
-            return self._finder.remap(change, allocation)
-        except n_exceptions.Conflict as error:
+        self, allocations: abc.Mapping[str, placement.Allocation | None],
+    ) -> dict[str, model.Port]:
+        """The bound ports with their new mappings, by id."""
+        remapped = {}
+        first: exceptions.Refusal | None = None
+        for change in self.changes:
             port = change.after
-            LOG.info('Port %s of server %s on host %s blocks a QoS policy '
-                     'change: %s', port.id, port.device_id, port.host,
-                     type(error).__name__)
-            raise
+            try:
+                if consumer := change.before.consumer or port.consumer:
+                    remapped[port.id] = self._finder.remap(
+                        change, allocations[consumer])
+                if conf.refuses_unbookable():
+                    self._finder.require_bookable(change, remapped.get(port.id))
+            except exceptions.Refusal as refusal:
+                # Go on, to name every port that is refused for this cause.
+                first = first or refusal
+                if type(refusal) is type(first):
+                    first.ports.append(port)
+        if first:
+            raise first
+        return remapped
 
     def _refuse_foreign_servers(
         self, allocations: abc.Mapping[str, placement.Allocation | None],
@@ -147,4 +200,4 @@ class Booking:
             if self._compute and self._compute.owned_by(servers, project_id):
                 LOG.warning('Ports name servers of another project as their '
                             'device: %s', sorted(servers))
-                raise exceptions.ServerNotAllocated()
+                raise exceptions.ServerNotAllocated(self._ports_of(servers))

@@ -13,6 +13,7 @@ from neutron.db.qos import models as qos_models
 from neutron.objects.qos import rule as rule_objects
 from neutron.plugins.ml2 import models as ml2_models
 from neutron.services.qos import qos_plugin
+from neutron.services.trunk import models as trunk_models
 from neutron_lib.api.definitions import portbindings
 from neutron_lib import constants
 from neutron_lib import context as n_context
@@ -23,11 +24,15 @@ from oslo_db import exception as db_exception
 from oslo_serialization import jsonutils
 import sqlalchemy as sa
 
+from neutron_port_resources import conf
 from neutron_port_resources import exceptions
 from neutron_port_resources import model
+from neutron_port_resources import trunks
 
 Resource = dict[str, typing.Any]
 Row = typing.Any
+#: The kind, the rules and the amounts of each guarantee in a policy.
+Rules = list[tuple[model.Kind, Row, Row]]
 
 _Port = models_v2.Port
 _Binding = ml2_models.PortBinding
@@ -35,6 +40,8 @@ _Level = ml2_models.PortBindingLevel
 _Segment = segment_models.NetworkSegment
 _PortPolicy = qos_models.QosPortPolicyBinding
 _NetworkPolicy = qos_models.QosNetworkPolicyBinding
+_Trunk = trunk_models.Trunk
+_Subport = trunk_models.SubPort
 
 _RULE_KINDS = (
     (model.Kind.BANDWIDTH, rule_objects.QosMinimumBandwidthRule,
@@ -42,6 +49,8 @@ _RULE_KINDS = (
     (model.Kind.PACKET_RATE, rule_objects.QosMinimumPacketRateRule,
      qos_plugin.QoSPlugin._get_min_pps_resources),
 )
+
+MINIMUM_RULES = tuple(rule_class for _, rule_class, _ in _RULE_KINDS)
 
 _PORTS = (
     sa.select(
@@ -58,13 +67,23 @@ _PORTS = (
     .order_by(_Port.id))
 
 
+@dataclasses.dataclass(frozen=True)
+class Policy:
+    """A policy as it was before one of its rules was edited."""
+
+    id: str
+    #: None if there is no such policy.
+    revision: int | None
+    rules: Rules
+
+
 class _Reader:
     """Reads within one transaction, and each policy only once."""
 
     def __init__(self, context: n_context.Context, lock: bool) -> None:
         self._context = context.elevated()
         self._lock = lock
-        self._rules: dict[str, list[tuple[model.Kind, Row, Row]]] = {}
+        self._rules: dict[str, Rules] = {}
 
     def rows(self, query: sa.Select[typing.Any]) -> list[Row]:
         """Run a query. With ``lock``, the rows stay locked until the commit.
@@ -78,8 +97,7 @@ class _Reader:
             raise db_exception.RetryRequest(exceptions.ConcurrentChange())
         return rows
 
-    def rules(self, policy: str | None) -> list[tuple[model.Kind, Row, Row]]:
-        """The kind, rules and amounts of each guarantee in a policy."""
+    def rules(self, policy: str | None) -> Rules:
         if policy is None:
             return []
         if policy not in self._rules:
@@ -95,39 +113,77 @@ class _Reader:
                         (kind, rules, to_resources(rules)))
         return self._rules[policy]
 
+    def revision(self, policy: str) -> int | None:
+        attribute = standard_attr.StandardAttribute
+        rows = self.rows(
+            sa.select(attribute.revision_number)
+            .join_from(qos_models.QosPolicy, attribute)
+            .where(qos_models.QosPolicy.id == policy))
+        return rows[0].revision_number if rows else None
+
     def groups(
         self, port_id: str, policy: str | None,
     ) -> tuple[model.Group, ...]:
-        return tuple(
-            model.Group(
-                str(placement_utils.resource_request_group_uuid(
-                    uuid.UUID(port_id), rules)),
-                kind, resources)
-            for kind, rules, resources in self.rules(policy))
+        return _groups(port_id, self.rules(policy))
 
     def port(self, row: Row) -> model.Port:
         return model.Port(
             id=row.id, project_id=row.project_id, device_id=row.device_id,
             device_owner=row.device_owner, host=row.host,
-            vnic_type=row.vnic_type,
+            vnic_type=row.vnic_type, network_id=row.network_id,
             profile=jsonutils.loads(row.profile or '{}'),
             groups=self.groups(row.id, row.own_policy or row.network_policy))
 
     def changes(
-        self, network_id: str, pairs: list[tuple[model.Port, model.Port]],
+        self, pairs: list[tuple[model.Port, model.Port]],
     ) -> list[model.Change]:
         """Return a Change for each server's port whose request groups differ.
+
+        :raises SubportsExceedParent: if the operator has asked for that.
         """
         pairs = [
             (before, after) for before, after in pairs
-            if before.groups != after.groups
-            and (before.server or after.server)]
-        if not pairs:
-            return []
-        wiring = self._wiring(network_id, [after for _, after in pairs])
+            if before.groups != after.groups]
+        self.check_trunks({before.id: before.groups for before, _ in pairs})
+        pairs = [
+            (before, after) for before, after in pairs
+            if before.server or after.server]
+        by_network = collections.defaultdict(list)
+        for _, after in pairs:
+            by_network[after.network_id].append(after)
+        wiring = {}
+        for network_id, ports in by_network.items():
+            wiring.update(self._wiring(network_id, ports))
         return [
             model.Change(before, after, wiring[after.id])
             for before, after in pairs]
+
+    def check_trunks(self, earlier: trunks.Earlier) -> None:
+        if earlier and conf.refuses_unbookable():
+            trunks.refuse_growing_excess(self._trunks(list(earlier)), earlier)
+
+    def _trunks(self, port_ids: list[str]) -> list[trunks.Trunk]:
+        """The trunks that have one of the ports as parent or subport."""
+        ids = {trunk_id for trunk_id, in (
+            *self.rows(
+                sa.select(_Trunk.id).where(_Trunk.port_id.in_(port_ids))),
+            *self.rows(sa.select(_Subport.trunk_id).where(
+                _Subport.port_id.in_(port_ids))))}
+        if not ids:
+            return []
+        parents = dict(self.rows(
+            sa.select(_Trunk.id, _Trunk.port_id).where(_Trunk.id.in_(ids))))
+        members = self.rows(
+            sa.select(_Subport.trunk_id, _Subport.port_id)
+            .where(_Subport.trunk_id.in_(ids)))
+        ports = {row.id: self.port(row) for row in self.rows(_PORTS.where(
+            _Port.id.in_([*parents.values(), *(m.port_id for m in members)])))}
+        subports = collections.defaultdict(list)
+        for member in members:
+            subports[member.trunk_id].append(ports[member.port_id])
+        return [
+            trunks.Trunk(trunk_id, ports[parent], tuple(subports[trunk_id]))
+            for trunk_id, parent in parents.items()]
 
     def _wiring(
         self, network_id: str, ports: list[model.Port],
@@ -159,6 +215,15 @@ class _Reader:
         return wiring
 
 
+def _groups(port_id: str, policy: Rules) -> tuple[model.Group, ...]:
+    return tuple(
+        model.Group(
+            str(placement_utils.resource_request_group_uuid(
+                uuid.UUID(port_id), rules)),
+            kind, resources)
+        for kind, rules, resources in policy)
+
+
 def port_changes(
     context: n_context.Context, original: Resource,
 ) -> list[model.Change]:
@@ -174,9 +239,9 @@ def port_changes(
         host=original[portbindings.HOST_ID],
         vnic_type=original[portbindings.VNIC_TYPE],
         profile=original[portbindings.PROFILE],
+        network_id=original['network_id'],
         groups=reader.groups(original['id'], old_policy))
-    return reader.changes(
-        original['network_id'], [(before, reader.port(row)) for row in rows])
+    return reader.changes([(before, reader.port(row)) for row in rows])
 
 
 def network_changes(
@@ -191,9 +256,52 @@ def network_changes(
     rows = reader.rows(_PORTS.where(_Port.network_id == original['id']))
     _bump_revisions(context, rows)
     heirs = [reader.port(row) for row in rows if not row.own_policy]
-    return reader.changes(original['id'], [
-        (dataclasses.replace(port, groups=reader.groups(port.id, old_policy)),
-         port) for port in heirs])
+    return reader.changes(_paired(reader.rules(old_policy), heirs))
+
+
+@db_api.retry_if_session_inactive()
+def read_policy(context: n_context.Context, policy_id: str) -> Policy:
+    with db_api.CONTEXT_READER.using(context):
+        reader = _Reader(context, lock=False)
+        return Policy(
+            policy_id, reader.revision(policy_id), reader.rules(policy_id))
+
+
+def rule_changes(
+    context: n_context.Context, before: Policy, first_revision: int,
+) -> list[model.Change]:
+    """What the open transaction's edit of a rule does to the policy's ports.
+
+    :param before: read before the transaction began, because the transaction
+        sees only its own edit.
+    :param first_revision: the policy's revision as the transaction began.
+    """
+    reader = _Reader(context, lock=True)
+    # Each edit of a rule adds 1 to the revision. Any more than our own is a
+    # concurrent edit, so ``before`` is out of date.
+    if first_revision != before.revision or (
+            reader.revision(before.id) not in (
+                first_revision, first_revision + 1)):
+        raise db_exception.RetryRequest(exceptions.ConcurrentChange())
+    rows = lock_ports_using(context, before.id)
+    _bump_revisions(context, rows)
+    return reader.changes(_paired(before.rules, map(reader.port, rows)))
+
+
+def _paired(
+    old_rules: Rules, ports: abc.Iterable[model.Port],
+) -> list[tuple[model.Port, model.Port]]:
+    """Each port under the old rules, and as it is now."""
+    return [
+        (dataclasses.replace(port, groups=_groups(port.id, old_rules)), port)
+        for port in ports]
+
+
+def check_new_subports(
+    context: n_context.Context, port_ids: abc.Iterable[str],
+) -> None:
+    """Check the subports that the open transaction adds to a trunk."""
+    _Reader(context, lock=True).check_trunks(dict.fromkeys(port_ids, ()))
 
 
 def _bump_revisions(context: n_context.Context, rows: list[Row]) -> None:
@@ -212,11 +320,13 @@ def _bump_revisions(context: n_context.Context, rows: list[Row]) -> None:
         .execution_options(synchronize_session='evaluate'))
 
 
-def lock_ports_using(context: n_context.Context, policy_id: str) -> None:
-    """Lock the ports that use a policy until the transaction commits."""
+def lock_ports_using(context: n_context.Context, policy_id: str) -> list[Row]:
+    """List the ports that use a policy, and lock them until the commit."""
     reader = _Reader(context, lock=True)
-    reader.rows(_PORTS.where(_PortPolicy.policy_id == policy_id))
-    reader.rows(_PORTS.where(_NetworkPolicy.policy_id == policy_id))
+    own = reader.rows(_PORTS.where(_PortPolicy.policy_id == policy_id))
+    on_networks = reader.rows(
+        _PORTS.where(_NetworkPolicy.policy_id == policy_id))
+    return own + [row for row in on_networks if not row.own_policy]
 
 
 def store_profile(context: n_context.Context, port: model.Port) -> None:

@@ -4,6 +4,7 @@
 from collections import abc
 import dataclasses
 import functools
+import inspect
 import threading
 import typing
 
@@ -20,9 +21,12 @@ from neutron_lib.plugins import directory
 from neutron_lib.services.qos import constants as qos_constants
 from oslo_config import cfg
 from oslo_log import log as logging
+from oslo_utils import uuidutils
+import sqlalchemy as sa
 
 from neutron_port_resources import booking
 from neutron_port_resources import compute
+from neutron_port_resources import conf
 from neutron_port_resources import database
 from neutron_port_resources import model
 from neutron_port_resources import placement
@@ -38,6 +42,8 @@ _Method = abc.Callable[..., database.Resource]
 
 class _ThreadState(threading.local):
     running: update.Update | None = None
+    # The policy whose rule the running update edits, as it was before.
+    edited: database.Policy | None = None
 
 
 class Hooks:
@@ -55,13 +61,23 @@ class Hooks:
         if not cfg.CONF.nova.auth_type:
             LOG.warning('[nova] in neutron.conf has no credentials, so QoS '
                         'policy changes during a resize cannot be refused.')
+        if conf.uses_unified_limits():
+            _limits_module()  # Without oslo.limit, fail now.
         self._take_over_from(qos)
         # Callbacks alone will not do: none runs before a network's update,
         # nor after a commit that fails.
         core.update_port = self._wrap_update_port(core.update_port)
         core.update_network = self._wrap_update_network(core.update_network)
-        qos.reject_rule_update_for_bound_port = _for_all_projects(
-            qos.reject_rule_update_for_bound_port)
+        # A rule's edit runs no callback at all. Neutron calls this method in
+        # the edit's transaction, to refuse it if the policy is in use.
+        qos.reject_rule_update_for_bound_port = self._before_rule_commit
+        qos.create_policy_rule = _with_rule_id(
+            self._wrap_rule_edit(qos.create_policy_rule))
+        qos.update_policy_rule = self._wrap_rule_edit(qos.update_policy_rule)
+        qos.delete_policy_rule = self._wrap_rule_edit(qos.delete_policy_rule)
+        for resource in (resources.TRUNK, resources.SUBPORTS):
+            registry.subscribe(
+                _before_subports_commit, resource, events.PRECOMMIT_CREATE)
 
     def _take_over_from(self, qos: typing.Any) -> None:
         registry.unsubscribe(
@@ -102,28 +118,51 @@ class Hooks:
             if _POLICY not in network['network']:
                 return call()
             with turns.taken(id):
-                return self._run(context, id, call)
+                return self._run(context, id, call, context.is_admin)
         return update_network
+
+    def _wrap_rule_edit(self, method: _Method) -> _Method:
+        @functools.wraps(method)
+        def edit_rule(
+            context: n_context.Context, rule_cls: type, *args: object,
+            **kwargs: object,
+        ) -> database.Resource:
+            if rule_cls not in database.MINIMUM_RULES:
+                return method(context, rule_cls, *args, **kwargs)
+            policy_id = inspect.signature(method).bind(
+                context, rule_cls, *args, **kwargs).arguments['policy_id']
+
+            def call() -> database.Resource:
+                self._state.edited = database.read_policy(context, policy_id)
+                return method(context, rule_cls, *args, **kwargs)
+
+            with turns.taken(policy_id):
+                return self._run(context, policy_id, call, context.is_admin)
+        return edit_rule
 
     def _run(
         self, context: n_context.Context, resource_id: str, call: _Method,
+        names_ports: bool = False,
     ) -> database.Resource:
-        outer = self._state.running
+        outer = self._state.running, self._state.edited
         self._state.running = update.Update(
-            context, resource_id, functools.partial(self._booking, context))
+            context, resource_id, functools.partial(self._booking, context),
+            names_ports)
         try:
             return self._state.running.run(call)
         finally:
-            self._state.running = outer
+            self._state.running, self._state.edited = outer
 
     def _booking(
         self, context: n_context.Context, changes: list[model.Change],
     ) -> booking.Booking:
+        client = placement.Client(self._placement_session, context)
         return booking.Booking(
-            context, changes,
-            placement.Client(self._placement_session, context),
+            context, changes, client,
             compute.Client(self._compute_session, context)
-            if cfg.CONF.nova.auth_type else None)
+            if cfg.CONF.nova.auth_type else None,
+            _limits_module().Limits(context, client)
+            if conf.uses_unified_limits() else None)
 
     def _running(self, payload: events.DBEventPayload) -> update.Update | None:
         running = self._state.running
@@ -155,6 +194,21 @@ class Hooks:
                 payload.request_body.get(
                     _POLICY, payload.states[0].get(_POLICY))))
 
+    def _before_rule_commit(
+        self, context: n_context.Context, policy: typing.Any,
+    ) -> None:
+        running, before = self._state.running, self._state.edited
+        if running is None or before is None:
+            raise RuntimeError(
+                'A minimum rule was edited in a way that the port_resources '
+                'service plugin does not know, so it cannot be booked.')
+        running.before_commit(
+            database.rule_changes(context, before, policy.revision_number))
+        # Neutron calls its drivers after the commit, and they can still fail.
+        sa.event.listen(
+            context.session, 'after_commit',
+            lambda session: _tell_nova_about(running.after_commit()), once=True)
+
     def _after_commit(
         self, resource: str, event: str, trigger: object,
         payload: events.DBEventPayload,
@@ -176,18 +230,37 @@ def _tell_nova_about(ports: list[model.Port]) -> None:
             'update_port', {}, {'port': dataclasses.asdict(port)})
 
 
-def _for_all_projects(
-    reject: abc.Callable[[n_context.Context, typing.Any], None],
-) -> abc.Callable[[n_context.Context, typing.Any], None]:
-    """Close two gaps in Neutron's refusal to edit a guarantee in use.
+def _with_rule_id(create: _Method) -> _Method:
+    """Give a new rule the same id each time that its creation runs.
 
-    It sees neither other projects' ports, nor a port that is being given
-    the policy at the same moment.
+    The ids of the ports' request groups are derived from it.
     """
-    @functools.wraps(reject)
-    def reject_rule_update(
-        context: n_context.Context, policy: typing.Any,
-    ) -> None:
-        database.lock_ports_using(context, policy.id)
-        reject(context.elevated(), policy)
-    return reject_rule_update
+    @functools.wraps(create)
+    def create_rule(
+        context: n_context.Context, rule_cls: typing.Any, policy_id: str,
+        rule_data: database.Resource,
+    ) -> database.Resource:
+        key = f'{rule_cls.rule_type}_rule'
+        return create(context, rule_cls, policy_id, {
+            key: {'id': uuidutils.generate_uuid(), **rule_data[key]}})
+    return create_rule
+
+
+def _before_subports_commit(
+    resource: str, event: str, trigger: object, payload: events.DBEventPayload,
+) -> None:
+    subports = (
+        payload.desired_state.sub_ports if resource == resources.TRUNK
+        else payload.metadata['subports'])
+    database.check_new_subports(
+        payload.context, (subport.port_id for subport in subports))
+
+
+def _limits_module() -> typing.Any:
+    try:
+        from neutron_port_resources import limits
+    except ImportError as error:
+        raise RuntimeError(
+            '[port_resources] unified_limits needs oslo.limit. Install '
+            'neutron-port-resources[limits].') from error
+    return limits

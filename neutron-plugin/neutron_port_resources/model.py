@@ -36,6 +36,7 @@ class Port:
     vnic_type: str
     profile: abc.Mapping[str, typing.Any]
     groups: tuple[Group, ...]
+    network_id: str = ''
 
     @property
     def server(self) -> str | None:
@@ -69,6 +70,10 @@ class Port:
         return {
             group.id: provider for group in self.groups
             if (provider := self.provider_of(group.kind))}
+
+    @property
+    def unmapped_groups(self) -> list[Group]:
+        return [g for g in self.groups if not self.provider_of(g.kind)]
 
     @property
     def providers(self) -> set[str]:

@@ -124,6 +124,22 @@ class Client(rest.Client):
         with self._parsing(reply) as body:
             return set(body['inventories'])
 
+    def free(self, provider: str) -> dict[str, int]:
+        """What a provider has left of each class. It can be less than 0."""
+        path = _path('resource_providers', provider)
+        with self._parsing(self._request('GET', f'{path}/usages')) as body:
+            used = body['usages']
+        with self._parsing(self._request('GET', f'{path}/inventories')) as body:
+            return {
+                name: int((row['total'] - row['reserved']) *
+                          row['allocation_ratio']) - used.get(name, 0)
+                for name, row in body['inventories'].items()}
+
+    def project_usage(self, project_id: str) -> dict[str, int]:
+        query = parse.urlencode({'project_id': project_id})
+        with self._parsing(self._request('GET', f'/usages?{query}')) as body:
+            return dict(body['usages'])
+
     def _providers(self, **query: str) -> list[Provider]:
         reply = self._request(
             'GET', f'/resource_providers?{parse.urlencode(query)}')

@@ -11,6 +11,7 @@ from neutron_lib.placement import utils as placement_utils
 from neutron_lib.plugins import directory
 from oslo_log import log as logging
 
+from neutron_port_resources import amounts
 from neutron_port_resources import drivers
 from neutron_port_resources import exceptions
 from neutron_port_resources import model
@@ -51,6 +52,26 @@ class Finder:
         return change.after.mapped_to({
             group.id: chosen for group in change.after.groups
             if (chosen := self._choose(change, group, allocation))})
+
+    def require_bookable(
+        self, change: model.Change, remapped: model.Port | None,
+    ) -> None:
+        """Refuse a change that adds to what no provider holds for a port.
+
+        :param remapped: None for a port that is on no host, such as a shelved
+            server's.
+        """
+        before = change.before.unmapped_groups
+        if remapped:
+            after = remapped.unmapped_groups
+        elif self._has_providers(change):
+            return
+        else:
+            after = [
+                group for group in change.after.groups
+                if group.kind is model.Kind.BANDWIDTH]
+        if amounts.by_class(after) - amounts.by_class(before):
+            raise exceptions.GuaranteeNotBookable()
 
     def _choose(
         self, change: model.Change, group: model.Group,

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Run the policy changes on one network one at a time, where possible.
+"""Run the changes to one network or policy one at a time, where possible.
 
 Concurrent changes are safe but wasteful. Each holds capacity for a while that
 another may need, and all but one must be undone and booked again. The lock

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Run a port or network update so that it commits only what is booked.
+"""Run the update of a port, network or rule, and commit only what is booked.
 
 Neutron runs the update up to its commit. If a guarantee changes, the
 transaction is rolled back, the change is booked, and the update runs again.
@@ -13,11 +13,14 @@ from collections import abc
 
 from neutron_lib.callbacks import exceptions as callback_exceptions
 from neutron_lib import context as n_context
+from oslo_log import log as logging
 
 from neutron_port_resources import booking
 from neutron_port_resources import database
 from neutron_port_resources import exceptions
 from neutron_port_resources import model
+
+LOG = logging.getLogger(__name__)
 
 MAX_BOOKINGS = 5
 
@@ -31,13 +34,16 @@ class _NotBooked(Exception):
 
 
 class Update:
-    """One API request that sets a QoS policy."""
+    """One API request that sets a QoS policy, or edits one of its rules."""
 
     def __init__(
         self, context: n_context.Context, resource_id: str,
         new_booking: abc.Callable[[list[model.Change]], booking.Booking],
+        names_ports: bool = False,
     ) -> None:
+        """:param names_ports: whether a refusal says which ports cause it."""
         self.resource_id = resource_id
+        self._names_ports = names_ports
         self._context = context
         self._new_booking = new_booking
         self._booking: booking.Booking | None = None
@@ -49,16 +55,39 @@ class Update:
         self, update: abc.Callable[[], database.Resource],
     ) -> database.Resource:
         try:
-            for bookings in range(MAX_BOOKINGS + 1):
-                try:
-                    return update()
-                except callback_exceptions.CallbackFailure as failure:
-                    changes = _unbooked_changes(failure)
-                if bookings < MAX_BOOKINGS:
-                    self._book(changes)
-            raise exceptions.ConcurrentChange()
+            return self._run(update)
+        except exceptions.Refusal as refusal:
+            self._report(refusal)
+            raise
+        except callback_exceptions.CallbackFailure as failure:
+            for error in failure.inner_exceptions:
+                if isinstance(error, exceptions.Refusal):
+                    self._report(error)
+            raise
         finally:
             self._undo()
+
+    def _run(
+        self, update: abc.Callable[[], database.Resource],
+    ) -> database.Resource:
+        for bookings in range(MAX_BOOKINGS + 1):
+            try:
+                return update()
+            except _NotBooked as aborted:
+                changes = aborted.changes
+            except callback_exceptions.CallbackFailure as failure:
+                changes = _unbooked_changes(failure)
+            if bookings < MAX_BOOKINGS:
+                self._book(changes)
+        raise exceptions.ConcurrentChange()
+
+    def _report(self, refusal: exceptions.Refusal) -> None:
+        for port in refusal.ports:
+            LOG.info(
+                'Port %s of server %s on host %s blocks a QoS policy change: '
+                '%s', port.id, port.server, port.host, type(refusal).__name__)
+        if self._names_ports:
+            refusal.name_ports()
 
     def before_commit(self, changes: list[model.Change]) -> list[model.Port]:
         """Store and return the new mappings, or abort the transaction."""

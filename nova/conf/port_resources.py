@@ -99,6 +99,21 @@ so that their guarantees and segments steer the choice of host.
 
 Give this the same value on nova-api and nova-conductor.
 """),
+    cfg.StrOpt(
+        'unbookable_guarantees',
+        default='refuse',
+        choices=[
+            ('refuse', 'A boot finds no host, and an attach is refused.'),
+            ('allow', 'They succeed, and nothing is allocated for it.'),
+        ],
+        help="""
+What to do with a guarantee on a network for which no host reports a resource
+provider, such as a tunnelled one. Only the data plane can enforce it.
+
+A server that already has such a port can move with either value. Give this the
+same value on every Nova service, and in neutron.conf if Neutron has the
+port_resources plugin. Upgrade every compute service before you set ``allow``.
+"""),
     cfg.BoolOpt(
         'bind_ports_early',
         default=False,

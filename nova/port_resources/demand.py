@@ -132,6 +132,14 @@ class PortDemand:
                     amounts[Slot(group.provider, name)] += amount
         return amounts
 
+    @property
+    def resources(self) -> collections.Counter[str]:
+        """What the port asks for of each class, wherever it is booked."""
+        total: collections.Counter[str] = collections.Counter()
+        for group in self.groups:
+            total.update(group.resources)
+        return total
+
     def mapped_to(self, mapping: abc.Mapping[str, str]) -> 'PortDemand':
         """The same request, booked on just the providers in ``mapping``."""
         groups = tuple(

@@ -138,3 +138,15 @@ class GuestKeepsPort(_Explained):
 
 class NotFound(_Explained):
     """The operator named something that does not exist."""
+
+
+# Limits
+
+
+@dataclasses.dataclass(eq=False)
+class LimitPassedTogether(Error):
+    """The project had room for a booking, but not for a concurrent one too."""
+
+    # For the user, if starting again does not help.
+    refusal: Exception
+    msg_fmt = '%(refusal)s'

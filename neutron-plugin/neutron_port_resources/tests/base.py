@@ -87,6 +87,17 @@ class TestCase(testtools.TestCase):
         self.admin('POST', f'/qos/policies/{policy}/{kind}_rules',
                    {f'{kind}_rule': fields})
 
+    def rule_paths(self, policy):
+        rules = f'/qos/policies/{policy}/minimum_bandwidth_rules'
+        return [f'{rules}/{rule["id"]}' for rule in self.admin(
+            'GET', rules)['minimum_bandwidth_rules']]
+
+    def edit_rule(self, policy, api=None, **fields):
+        """Edit the policy's only bandwidth rule."""
+        [path] = self.rule_paths(policy)
+        return (api or self.admin).send(
+            'PUT', path, {'minimum_bandwidth_rule': fields})
+
     def network(self, physnet='physnet0', policy=None, **fields):
         if 'segments' not in fields:
             fields.update(segment(physnet))
@@ -235,12 +246,13 @@ class TestCase(testtools.TestCase):
     def assert_accepted(self, reply):
         self.assertEqual(200, reply.status_code, reply.text)
 
-    def assert_refused(self, reply, reason, status=409):
+    def assert_refused(self, reply, reason, status=409, may_name_servers=False):
         error = reply.json.get('NeutronError', {})
         self.assertEqual(
             (status, reason), (reply.status_code, error.get('type')),
             reply.text)
-        for secret in ('compute1', 'br-test', 'ens2', *self.servers,
+        for secret in ('compute1', 'br-test', 'ens2',
+                       *(() if may_name_servers else self.servers),
                        *self.cloud.providers.values()):
             self.assertNotIn(secret, reply.text)
 

@@ -1,8 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Changes that reach many ports: a network's policy, and a policy's rules."""
-
-from neutron import policy as neutron_policy
-from oslo_policy import policy as oslo_policy
+"""A change of a network's policy, which reaches many ports."""
 
 from neutron_port_resources.tests import base
 
@@ -88,48 +85,3 @@ class NetworkPolicyTest(base.TestCase):
         self.assert_books(late, {OUT: 1000})
         self.assert_accepted(self.set_network_policy(network, None))
         self.assert_books(late, {})
-
-
-class RuleTest(base.TestCase):
-    def edits(self, api, policy):
-        rules = f'/qos/policies/{policy}/minimum_bandwidth_rules'
-        rule = self.admin('GET', rules)['minimum_bandwidth_rules'][0]['id']
-        return [reply.status_code for reply in (
-            api.send('POST', rules, {'minimum_bandwidth_rule': {
-                'direction': 'ingress', 'min_kbps': 5}}),
-            api.send('PUT', f'{rules}/{rule}', {
-                'minimum_bandwidth_rule': {'min_kbps': 5}}),
-            api.send('DELETE', f'{rules}/{rule}'))]
-
-    def test_a_guarantee_in_use_cannot_be_edited(self):
-        own, inherited = self.new_policy(1000), self.new_policy(2000)
-        server, _ = self.bound_port(own)
-        self.bound_port(network=self.network(policy=inherited), server=server)
-        for policy in (own, inherited):
-            self.assertEqual([501] * 3, self.edits(self.admin, policy))
-        self.assert_books(server, {OUT: 3000})
-
-    def test_a_guarantee_that_another_project_uses_cannot_be_edited(self):
-        rules = dict(neutron_policy._ENFORCER.rules)
-        self.addCleanup(neutron_policy.set_rules, rules)
-        neutron_policy.set_rules(oslo_policy.Rules.from_dict({
-            f'{verb}_policy_minimum_bandwidth_rule': 'role:member'
-            for verb in ('create', 'update', 'delete')}), overwrite=False)
-        policy = self.new_policy(1000, project_id='owner')
-        server, _ = self.bound_port(policy)
-        owner = self.cloud.neutron_as('owner', 'member,reader')
-        self.assertEqual([501] * 3, self.edits(owner, policy))
-        self.assert_books(server, {OUT: 1000})
-
-    def test_a_guarantee_of_unbound_ports_can_be_edited(self):
-        policy = self.new_policy(1000)
-        self.port(policy=policy)
-        self.assertEqual([201, 200, 204], self.edits(self.admin, policy))
-
-    def test_a_rule_edited_during_a_change_is_booked_as_edited(self):
-        server, port = self.bound_port()
-        policy = self.new_policy(1000)
-        self.after_the_write(lambda: self.add_rule(
-            policy, 'minimum_bandwidth', direction='ingress', min_kbps=5))
-        self.assert_accepted(self.set_policy(port, policy))
-        self.assert_books(server, {OUT: 1000, (base.BRIDGE, base.INGRESS): 5})

@@ -88,9 +88,27 @@ class OverlappingTransactionTest(base.TestCase):
         policy = self.new_policy(1000)
         self.overlap(qos_policy_validator, 'check_bandwidth_rule_conflict',
                      lambda: self.set_policy(port, policy))
-        reply = self.admin.send(
-            'POST', f'/qos/policies/{policy}/minimum_bandwidth_rules', {
-                'minimum_bandwidth_rule': {
-                    'direction': 'ingress', 'min_kbps': 5}})
-        self.assertEqual(501, reply.status_code)
-        self.assert_books(server, {OUT: 1000})
+        self.assert_accepted(self.edit_rule(policy, min_kbps=5))
+        self.assert_books(server, {OUT: 5})
+
+    def test_a_rule_edit_sees_another_that_overtook_it(self):
+        policy = self.new_policy(1000)
+        server, _ = self.bound_port(policy)
+        self.after_the_write(lambda: self.overlap(
+            qos_policy_validator, 'check_bandwidth_rule_conflict',
+            lambda: self.edit_rule(policy, min_kbps=1500)))
+        self.assert_accepted(self.edit_rule(policy, min_kbps=3000))
+        self.assert_books(server, {OUT: 3000})
+
+    def test_a_subports_change_sees_another_that_overtook_it(self):
+        cloud.override(self, 'port_resources', unbookable_guarantees='refuse')
+        one, other, policy = self.port(), self.port(), self.policy(600)
+        self.admin('POST', '/trunks', {'trunk': {
+            'port_id': self.port(policy=self.policy(1000)), 'sub_ports': [
+                {'port_id': port, 'segmentation_type': 'vlan',
+                 'segmentation_id': vlan}
+                for vlan, port in enumerate((one, other), 1)]}})
+        self.overlap(self.core, '_validate_port_update',
+                     lambda: self.set_policy(other, policy))
+        self.assert_refused(
+            self.set_policy(one, policy), 'SubportsExceedParent')

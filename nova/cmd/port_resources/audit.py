@@ -8,6 +8,7 @@ import typing as ty
 
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
+from nova.cmd.port_resources import unbookable
 from nova.compute.port_resources.audit import findings as server_findings
 from nova.compute.port_resources.audit import server_state
 from nova.compute.port_resources.audit import survey as server_survey
@@ -108,6 +109,7 @@ class Result:
     suspects: list[Suspect] = dataclasses.field(default_factory=list)
     # Evacuated servers, with the source host that has yet to free its part.
     waiting: dict[str, str] = dataclasses.field(default_factory=dict)
+    unbookables: list[unbookable.Row] = dataclasses.field(default_factory=list)
 
 
 def scan(
@@ -129,6 +131,7 @@ def scan(
                 result.skipped.append(state.instance.uuid)
                 continue
             result.checked += 1
+            result.unbookables += unbookable.rows(cloud.neutron, state)
             if state.awaited_host:
                 result.waiting[state.instance.uuid] = state.awaited_host
             if audit.findings(state):
@@ -158,6 +161,8 @@ def render(report: abc.Mapping[str, ty.Any]) -> str:
             'Evacuated server %(server)s waits for its source host '
             '%(source_host)s, which frees its part of the allocation when it '
             'comes back. That is no drift.') % row
+    if report.get('unbookable'):
+        summary += '\n\n' + unbookable.render(report['unbookable'])
     if not drifts:
         return summary
     return output.table(

@@ -5,8 +5,6 @@ from collections import abc
 import dataclasses
 import functools
 
-from keystoneauth1 import exceptions as ksa_exceptions
-from openstack import exceptions as sdk_exceptions
 from oslo_db import exception as db_exceptions
 from oslo_utils import uuidutils
 from sqlalchemy import exc as sql_exceptions
@@ -18,7 +16,7 @@ from nova.network.port_resources import client as port_client
 from nova import objects
 from nova.port_resources import errors
 from nova.scheduler.client.port_resources import api as placement_api
-from nova.scheduler.client import report
+from nova.scheduler.client.port_resources import unbookable
 
 DATABASE_FAULTS = (db_exceptions.DBError, sql_exceptions.SQLAlchemyError)
 # The name under which this error was released.
@@ -41,15 +39,7 @@ class Cloud:
 
     @functools.cached_property
     def placement(self) -> placement_api.Placement:
-        try:
-            client = report.report_client_singleton()
-        except (
-            ksa_exceptions.ClientException, sdk_exceptions.SDKException,
-            exception.ServiceUnavailable,
-        ) as error:
-            raise exception.PortServiceUnavailable(
-                service='Placement') from error
-        return placement_api.Placement(self.context, client)
+        return unbookable.shared_placement(self.context)
 
     def hosts(self, name: str | None = None) -> list[Host]:
         """The compute hosts of every cell that answers, or the one named."""

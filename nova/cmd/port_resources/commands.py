@@ -67,6 +67,7 @@ class PortResourcesCommands:
                 'waiting': [
                     {'server': server, 'source_host': source}
                     for server, source in result.waiting.items()],
+                'unbookable': result.unbookables,
                 'drifts': dead_moves + [
                     row for suspect in result.suspects
                     for row in suspect.rows()],

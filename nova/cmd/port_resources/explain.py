@@ -11,6 +11,7 @@ from nova.cmd.port_resources import output
 from nova.compute import vm_states
 from nova.i18n import _
 from nova.network import model
+from nova.network.port_resources import client as port_client
 from nova.network.port_resources import vf_binding
 from nova.network.port_resources import vf_supply
 from nova import objects
@@ -18,6 +19,7 @@ from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
 from nova.scheduler.client.port_resources import candidates as port_candidates
 from nova.scheduler.client.port_resources import providers as link_providers
+from nova.scheduler.client.port_resources import unbookable
 
 _ATTACHABLE = (vm_states.ACTIVE, vm_states.PAUSED, vm_states.STOPPED)
 
@@ -31,6 +33,8 @@ def dry_run(
     if port is None:
         raise errors.NotFound(
             _('There is no port with the id %r.') % port_id)
+    with port_client.reporting_outage():
+        port = unbookable.admitted(cloud.context, cloud.neutron.admin, port)
     demand = port_demand.PortDemand.from_port(port)
     obstacles = list(_obstacles(instance, port))
     rows: list[dict[str, ty.Any]] = []

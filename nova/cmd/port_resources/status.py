@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Check port resources for ``nova-status upgrade check``."""
 
+import collections
 from collections import abc
 
 from oslo_db import exception as db_exceptions
@@ -14,9 +15,11 @@ from nova import exception
 from nova.i18n import _
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import early_plan
+from nova.network.port_resources import guaranteed_networks
 from nova.network.port_resources import neutron_view
 from nova import objects
 from nova.port_resources import errors
+from nova.scheduler.client.port_resources import unbookable
 
 CONF = nova.conf.CONF
 
@@ -108,11 +111,45 @@ def _require_servers_ports(
             '[neutron] user has the admin role.') % sum(map(len, lost)))
 
 
+def check_unbookable(commands: object) -> upgradecheck.Result:
+    if unbookable.is_allowed():
+        return _result('')
+    try:
+        with port_client.reporting_outage(exception.Forbidden):
+            refused = _unbookable_networks(nova_context.get_admin_context())
+    except exception.PortServiceUnavailable as error:
+        return _result(
+            _('It could not be checked: %s') % (error.__cause__ or error))
+    return _result(_(
+        'These networks have a guarantee for which no host reports a resource '
+        'provider, so a boot on them is refused: %s. Report their bandwidth, '
+        'or set [port_resources] unbookable_guarantees = allow.'
+    ) % _list(refused) if refused else '')
+
+
+def _unbookable_networks(context: nova_context.RequestContext) -> list[str]:
+    admin = port_client.PortClient(context).admin
+    by_policy = collections.defaultdict(list)
+    for network in admin.list_networks(
+        fields=['id', 'qos_policy_id'],
+    )['networks']:
+        if network.get('qos_policy_id'):
+            by_policy[network['qos_policy_id']].append(network)
+    if not by_policy:
+        return []
+    finder = unbookable.Finder(unbookable.shared_placement(context), admin)
+    return [
+        network['id'] for networks in by_policy.values()
+        if (wanted := guaranteed_networks.resources(admin, networks[0]))
+        for network in networks if finder.classes(network['id'], wanted)]
+
+
 CHECKS = (
     (_('Port resources: compute services'), check_computes),
     (_('Port resources: conductor Neutron credentials'),
      check_conductor_credentials),
     (_('Port resources: view of Neutron'), check_neutron_view),
+    (_('Port resources: unbookable guarantees'), check_unbookable),
 )
 
 

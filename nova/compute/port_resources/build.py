@@ -30,6 +30,7 @@ from nova.network.port_resources import upstream
 from nova import objects
 from nova.port_resources import demand as port_demand
 from nova.port_resources import undo
+from nova.scheduler.client.port_resources import unbookable
 from nova.scheduler.client import report
 
 Method = abc.Callable[..., ty.Any]
@@ -123,6 +124,7 @@ class _AdoptingAPI(upstream.NetworkAPI):
     ) -> None:
         super().__init__(shared)
         self._instance = instance
+        self._context = build.context
         self._groups = build.groups
         self._client = port_client.PortClient(build.context)
         self._binder = early_binding.BootBinder(
@@ -223,6 +225,8 @@ class _AdoptingAPI(upstream.NetworkAPI):
 
     def _as_booked(self, port: port_demand.Port) -> port_demand.PortDemand:
         """The port's demand on the providers that the scheduler claimed."""
+        port = dict(port)
+        unbookable.drop(self._context, self._client.admin, [port], self._groups)
         demand = port_demand.PortDemand.from_port(port)
         booked = {
             group_id: self._groups[group_id]

@@ -47,9 +47,13 @@ def unready(answers: Answers) -> set[str]:
 
 
 class SeriesHosts:
-    """Remembers answers, so a service should keep one of these."""
+    """Remembers answers, so a service should keep one of these.
 
-    def __init__(self) -> None:
+    :param this_release: whether a host with an earlier release answers no.
+    """
+
+    def __init__(self, this_release: bool = False) -> None:
+        self._this_release = this_release
         self._heard: dict[str, tuple[bool | None, datetime.datetime]] = {}
         self._one_survey = threading.Lock()
 
@@ -116,12 +120,14 @@ class SeriesHosts:
     def _probe(
         self, context: nova_context.RequestContext, host: str,
     ) -> bool | None:
+        api = self._rpcapi
+        ask = api.runs_this_release if self._this_release else api.runs_series
         try:
-            return self._rpcapi.runs_series(context, host, PROBE_TIMEOUT)
+            return ask(context, host, PROBE_TIMEOUT)
         except Exception as error:
             LOG.warning(
-                'Cannot tell whether %s supports ports made before '
-                'scheduling: %s', host, error)
+                'Cannot tell whether %s runs the port resources series: %s',
+                host, error)
             return None
 
     def _note(self, host: str, answer: bool | None) -> None:

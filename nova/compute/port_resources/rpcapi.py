@@ -13,13 +13,14 @@ import oslo_messaging as messaging
 from nova.compute import rpcapi as compute_rpcapi
 import nova.conf
 from nova import context as nova_context
+from nova import objects
 from nova.objects import base as objects_base
 from nova import rpc
 
 CONF = nova.conf.CONF
 
 NAMESPACE = 'port_resources'
-VERSION = '1.1'
+VERSION = '1.2'
 
 # How stock Nova turns a call to our namespace down.
 _NOT_IMPLEMENTED = ('UnsupportedVersion', 'NoSuchMethod')
@@ -32,6 +33,7 @@ class SeriesAPI:
 
     * 1.0 - probe, repair_server
     * 1.1 - finish_operations, repair_moves, clean_up_after_move
+    * 1.2 - attach_interface
     """
 
     def __init__(self) -> None:
@@ -49,9 +51,42 @@ class SeriesAPI:
 
         :raises: MessagingTimeout if the service does not answer.
         """
+        return self._probe(context, host, timeout, '1.0')
+
+    def runs_this_release(
+        self, context: nova_context.RequestContext, host: str,
+        timeout: float | None = None,
+    ) -> bool:
+        """Like :meth:`runs_series`, but false for an earlier release."""
+        return self._probe(context, host, timeout, VERSION)
+
+    def _probe(
+        self, context: nova_context.RequestContext, host: str,
+        timeout: float | None, version: str,
+    ) -> bool:
         client = self._router.client(context).prepare(
-            server=host, timeout=timeout)
+            server=host, timeout=timeout, version=version)
         return _is_implemented(lambda: client.call(context, 'probe'))
+
+    def attach_interface(
+        self, context: nova_context.RequestContext,
+        instance: 'objects.Instance', network_id: str | None,
+        port_id: str | None, requested_ip: str | None, tag: str | None,
+        limits: abc.Mapping[str, int],
+    ) -> ty.Any:
+        """Upstream's call, with the project's limit on each resource class.
+
+        :returns: the VIF, or None if the host is too old for this call.
+        """
+        client = self._router.client(context).prepare(
+            server=instance.host, version='1.2', timeout=CONF.long_rpc_timeout,
+            call_monitor_timeout=CONF.rpc_response_timeout)
+        vifs: list[object] = []
+        _is_implemented(lambda: vifs.append(client.call(
+            context, 'attach_interface', instance=instance,
+            network_id=network_id, port_id=port_id, requested_ip=requested_ip,
+            tag=tag, limits=limits)))
+        return next(iter(vifs), None)
 
     def repair_server(
         self, context: nova_context.RequestContext, host: str, server_id: str,
@@ -109,6 +144,7 @@ def _is_implemented(call: abc.Callable[[], object]) -> bool:
 class _Host(ty.Protocol):
     port_audit: ty.Any
     port_moves: ty.Any
+    attach_interface: ty.Any
 
 
 class SeriesEndpoint:
@@ -119,6 +155,16 @@ class SeriesEndpoint:
 
     def probe(self, context: nova_context.RequestContext) -> bool:
         return True
+
+    def attach_interface(
+        self, context: nova_context.RequestContext,
+        instance: 'objects.Instance', network_id: str | None,
+        port_id: str | None, requested_ip: str | None, tag: str | None,
+        limits: abc.Mapping[str, int],
+    ) -> ty.Any:
+        return self._host.attach_interface(
+            context, instance=instance, network_id=network_id, port_id=port_id,
+            requested_ip=requested_ip, tag=tag, limits=limits)
 
     def repair_server(
         self, context: nova_context.RequestContext, server_id: str,

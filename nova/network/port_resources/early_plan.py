@@ -37,6 +37,7 @@ _OUTAGE = (
     neutron_exceptions.NeutronClientException,
     ksa_exceptions.ConnectionError,
     ksa_exceptions.HttpServerError,
+    exception.PortServiceUnavailable,
 )
 
 
@@ -62,19 +63,39 @@ class Plan:
         return bool(self.early) or self.in_doubt
 
 
+# Says whether Nova books nothing for a network, whatever its policy guarantees.
+Exemption = abc.Callable[
+    [nova_context.RequestContext, port_demand.Network], bool]
+
+
 def refuse_if_disabled(
     context: nova_context.RequestContext, network_api: neutron.API,
     requested: 'objects.NetworkRequestList | None',
+    is_exempt: Exemption = lambda context, network: False,
 ) -> None:
     """Turn a boot down in the API if its guarantee cannot be booked."""
     if CONF.port_resources.create_ports_early != 'never':
         return
+    for network in networks_to_join(context, network_api, requested):
+        if guaranteed_networks.is_guaranteed(context, network) and (
+            not is_exempt(context, network)
+        ):
+            raise _disabled(network)
+
+
+def networks_to_join(
+    context: nova_context.RequestContext, network_api: neutron.API,
+    requested: 'objects.NetworkRequestList | None',
+) -> list[port_demand.Network]:
+    """The network of each port that Nova has to create for a new server."""
     named = [request.network_id for request in _by_network(requested)]
-    if named or _left_to_nova(requested):
-        for network in network_api._get_available_networks(
-                context, context.project_id, named):
-            if guaranteed_networks.is_guaranteed(context, network):
-                raise _disabled(network)
+    if not (named or _left_to_nova(requested)):
+        return []
+    available = network_api._get_available_networks(
+        context, context.project_id, named)
+    return [
+        network for network in available
+        for _port in range(named.count(network['id']) or 1)]
 
 
 class BootNetworks:
@@ -83,8 +104,10 @@ class BootNetworks:
     def __init__(
         self, context: nova_context.RequestContext,
         requested: 'objects.NetworkRequestList | None',
+        is_exempt: Exemption = lambda context, network: False,
     ) -> None:
         self._context = context
+        self._is_exempt = is_exempt
         self._requested = requested
         self._has_credentials = True
 
@@ -200,7 +223,8 @@ class BootNetworks:
         if self._has_credentials:
             try:
                 return guaranteed_networks.is_guaranteed(
-                    self._context, network)
+                    self._context, network,
+                ) and not self._is_exempt(self._context, network)
             except BAD_CREDENTIALS as error:
                 self._note_bad_credentials(error)
         try:

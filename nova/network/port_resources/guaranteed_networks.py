@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Find out whether the ports of a network inherit a guarantee."""
 
+import os_resource_classes as orc
+
 from nova import context as nova_context
 from nova.network import neutron
 from nova.port_resources import demand as port_demand
@@ -9,6 +11,14 @@ from nova.port_resources import demand as port_demand
 MINIMUM_RULES = {
     'minimum_bandwidth': 'min_kbps',
     'minimum_packet_rate': 'min_kpps',
+}
+# The resource class of each amount field and direction.
+_CLASSES = {
+    ('min_kbps', 'egress'): orc.NET_BW_EGR_KILOBIT_PER_SEC,
+    ('min_kbps', 'ingress'): orc.NET_BW_IGR_KILOBIT_PER_SEC,
+    ('min_kpps', 'any'): orc.NET_PACKET_RATE_KILOPACKET_PER_SEC,
+    ('min_kpps', 'egress'): orc.NET_PACKET_RATE_EGR_KILOPACKET_PER_SEC,
+    ('min_kpps', 'ingress'): orc.NET_PACKET_RATE_IGR_KILOPACKET_PER_SEC,
 }
 
 
@@ -27,14 +37,21 @@ def is_guaranteed(
 def has_minimum_rule(
     client: neutron.ClientWrapper, network: port_demand.Network,
 ) -> bool:
-    """Whether the network's QoS policy has a minimum rule above zero.
+    """Whether the network's QoS policy has a minimum rule above zero."""
+    return bool(resources(client, network))
+
+
+def resources(
+    client: neutron.ClientWrapper, network: port_demand.Network,
+) -> dict[str, int]:
+    """What a port of the network requests, by resource class.
 
     This costs one request, and none for a network without a policy.
     """
     policy_id = network.get('qos_policy_id')
     if not policy_id:
-        return False
-    rules = client.show_qos_policy(policy_id)['policy']['rules']
-    return any(
-        rule.get(MINIMUM_RULES[rule['type']])
-        for rule in rules if rule['type'] in MINIMUM_RULES)
+        return {}
+    return {
+        _CLASSES[field, rule.get('direction', 'egress')]: rule[field]
+        for rule in client.show_qos_policy(policy_id)['policy']['rules']
+        if (field := MINIMUM_RULES.get(rule['type'])) and rule.get(field)}

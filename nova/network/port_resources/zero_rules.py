@@ -5,6 +5,8 @@ Neutron puts such a rule in the port's resource request, but Placement rejects
 both an amount of zero and a request group without resources.
 """
 
+from collections import abc
+
 from nova.network import constants
 from nova.port_resources import demand as port_demand
 
@@ -32,3 +34,17 @@ def without_zeros(port: port_demand.Port) -> port_demand.Port:
     return {**port, constants.RESOURCE_REQUEST: {
         constants.REQUEST_GROUPS: kept,
         'same_subtree': [g['id'] for g in kept if g['id'] in together]}}
+
+
+def without_groups(
+    port: port_demand.Port, group_ids: abc.Container[str],
+) -> port_demand.Port:
+    """A copy of the port, as if some of its groups had rules of zero."""
+    request = port[constants.RESOURCE_REQUEST]
+    if constants.REQUEST_GROUPS not in request:
+        # In Neutron's older format the request is the port's only group.
+        return {**port, constants.RESOURCE_REQUEST: None}
+    return without_zeros({**port, constants.RESOURCE_REQUEST: {
+        **request, constants.REQUEST_GROUPS: [
+            {**group, 'resources': {}} if group['id'] in group_ids else group
+            for group in request[constants.REQUEST_GROUPS]]}})

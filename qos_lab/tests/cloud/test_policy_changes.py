@@ -50,6 +50,34 @@ class PolicyChangeTest(base.LabTestCase):
         self.assertEqual([4000, 8000], sorted(c.booked(server).values()))
         self.assert_books_balance()
 
+    def test_an_edited_rule_is_booked_and_follows_the_server(self):
+        c = self.cloud
+        tier = c.create_policy(1000)
+        port = c.create_port(c.create_network(), tier)
+        server = c.create_server([port])
+        body = self.assert_refused(409, c.edit_rule, tier, 10**7)
+        self.assertIn(f'port {port} of server {server}', str(body))
+        c.edit_rule(tier, 2000)
+        c.act(server, 'migrate', status='VERIFY_RESIZE')
+        self.assert_refused(409, c.edit_rule, tier, 3000)
+        c.act(server, 'confirmResize')
+        self.assertEqual([2000], list(c.booked(server).values()))
+        self.assert_books_balance(within=20)
+
+    def test_a_guarantee_on_a_tunnel_is_listed_and_blocks_no_move(self):
+        c = self.cloud
+        port = c.create_port(c.create_network(None))
+        server = c.create_server([port])
+        c.set_policy(port, c.create_policy(1000, kpps=10))
+        c.act(server, 'migrate', status='VERIFY_RESIZE')
+        c.act(server, 'confirmResize')
+        c.act(server, 'shelve', status='SHELVED_OFFLOADED')
+        c.act(server, 'unshelve')
+        self.assert_books_balance(within=20)
+        audit = c.nova_manage('port_resources', 'audit')
+        self.assertEqual(0, audit.returncode, audit.stdout)
+        self.assertRegex(audit.stdout, f'(?s)cannot be booked.*{port}')
+
     def test_deleting_a_port_frees_what_its_networks_policy_booked(self):
         c = self.cloud
         network = c.create_network()

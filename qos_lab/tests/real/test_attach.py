@@ -47,6 +47,21 @@ class AttachTest(base.RealLabTestCase):
         c.detach(self.server, port)
         self.assert_settles_with({})
 
+    def test_edited_rule_changes_the_booking_and_the_queue_if_it_fits(self):
+        c, tier = self.cloud, self.cloud.create_policy(10_000)
+        own = self.attached_port(1000)
+        c.set_policy(own, tier)
+        heir = c.attach(self.server, network=c.create_network(policy=tier))
+        c.edit_rule(tier, 20_000)
+        self.assert_settles_with({own: 20_000, heir: 20_000})
+
+        self.assert_refused(409, c.edit_rule, tier, topology.BRIDGE_KBPS)
+        self.assert_settles_with({own: 20_000, heir: 20_000})
+
+        for port in (own, heir):
+            c.detach(self.server, port)
+        self.assert_settles_with({})
+
     def test_network_gives_its_guarantee_to_the_port_that_nova_makes(self):
         c = self.cloud
         network = c.create_network(policy=c.create_policy(5000))

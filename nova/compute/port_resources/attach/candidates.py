@@ -7,8 +7,10 @@ from oslo_log import log as logging
 
 from nova.compute.port_resources import allocation as server_allocation
 from nova.compute.port_resources.attach import errors as attach_errors
+from nova.compute.port_resources import limits as project_limits
 from nova.compute.port_resources import server as local_server
 from nova import exception
+from nova.network.port_resources import client as port_client
 from nova.network.port_resources import vf_binding
 from nova.network.port_resources import vf_supply
 from nova import objects
@@ -19,6 +21,7 @@ from nova.port_resources import errors
 from nova.port_resources import undo as undo_steps
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import candidates as port_candidates
+from nova.scheduler.client.port_resources import unbookable
 
 LOG = logging.getLogger(__name__)
 
@@ -37,8 +40,10 @@ class CandidateWalk:
         self, server: local_server.LocalServer, port: port_demand.Port,
         network: port_demand.Network,
         pci_request: 'objects.InstancePCIRequest | None',
+        limits: project_limits.ProjectLimits | None = None,
     ) -> None:
         self._server = server
+        self._limits = limits
         self._port = port
         self._network = network
         self._pci_request = pci_request
@@ -74,6 +79,10 @@ class CandidateWalk:
         search = port_candidates.search(
             server.placement, server.neutron, server.node_id, self._port,
             self._network)
+        if not search.candidates and (walk := self._without_unbookable()):
+            return walk.claim_first_that_fits(undo)
+        if self._limits:
+            self._limits.require_room(server.placement, self._demand.resources)
         if search.physnet and self._pci_request:
             for spec in self._pci_request.spec:
                 spec[pci_requests.PCI_NET_TAG] = search.physnet
@@ -96,6 +105,7 @@ class CandidateWalk:
             undo.add(booking.cancel)
             try:
                 self._take(candidate, booking, held)
+                self._check_limits_again()
                 return Claim(candidate.mapping, booking)
             except errors.NoRoom as error:
                 self._log_misfit(candidate, error)
@@ -106,6 +116,33 @@ class CandidateWalk:
             held = None
         raise errors.DoesNotFit(causes or port_candidates.why_none(
             server.placement, server.node_id, search.demands))
+
+    def _without_unbookable(self) -> 'CandidateWalk | None':
+        """A walk for the rest of the demand, if a part may go unbooked."""
+        if not unbookable.is_allowed():
+            return None
+        server = self._server
+        with port_client.reporting_outage():
+            port = unbookable.Finder(
+                server.placement, server.neutron.admin).without(self._port)
+        if port is self._port:
+            return None
+        LOG.info(
+            'No host reports a provider for the network of %s. Attaching it '
+            'without that guarantee.', self._demand.label(),
+            instance=server.instance)
+        return CandidateWalk(
+            server, port, self._network, self._pci_request, self._limits)
+
+    def _check_limits_again(self) -> None:
+        """A concurrent request may have passed the first check too."""
+        try:
+            if self._limits:
+                self._limits.require_room(
+                    self._server.placement, self._demand.resources,
+                    is_booked=True)
+        except exception.PortLimitExceeded as refusal:
+            raise errors.LimitPassedTogether(refusal) from None
 
     def _can_bind(self, candidate: port_demand.PortDemand) -> bool:
         link = self._link_of(candidate) if self._pci_request else None

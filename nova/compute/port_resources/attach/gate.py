@@ -8,17 +8,20 @@ import typing as ty
 from oslo_log import log as logging
 import oslo_messaging as messaging
 
+from nova.compute.port_resources import limits as project_limits
+from nova.compute.port_resources import network_demand
 from nova.compute.port_resources import rpcapi as series_rpcapi
+from nova.compute import rpcapi as compute_rpcapi
 from nova.compute import utils as compute_utils
 import nova.conf
 from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
 from nova.network.port_resources import client as port_client
-from nova.network.port_resources import guaranteed_networks
 from nova import objects
 from nova.objects import fields
 from nova.port_resources import demand as port_demand
+from nova.scheduler.client.port_resources import unbookable
 
 CONF = nova.conf.CONF
 LOG = logging.getLogger(__name__)
@@ -60,9 +63,34 @@ def check_network(
         return
     if series_rpcapi.SeriesAPI().runs_series(context, instance.host):
         return
-    if guaranteed_networks.is_guaranteed(context, network):
+    if network_demand.to_book(context, network):
         raise _too_old(exception.NetworksWithQoSPolicyNotSupported(
             instance_uuid=instance.uuid, network_id=network['id']))
+
+
+def attach_within_limits(
+    rpcapi: compute_rpcapi.ComputeAPI, context: nova_context.RequestContext,
+    instance: 'objects.Instance', network_id: str | None, port_id: str | None,
+    requested_ip: str | None, tag: str | None,
+) -> ty.Any:
+    """Attach, unless that takes the server's project over a unified limit."""
+    limits = project_limits.ProjectLimits.read(instance.project_id)
+    vif = series_rpcapi.SeriesAPI().attach_interface(
+        context, instance, network_id, port_id, requested_ip, tag,
+        limits.by_class)
+    if vif is not None:
+        return vif
+    # An older host knows no limits, so there is only this one check.
+    wanted: project_limits.ByClass = {}
+    if port_id:
+        wanted = project_limits.of_ports(
+            port_client.PortClient(context).find('ports', 'id', [port_id]))
+    elif network := _network(context, instance, network_id):
+        wanted = network_demand.to_book(context, network)
+    limits.require_room(unbookable.shared_placement(context), wanted)
+    return rpcapi.attach_interface(
+        context, instance=instance, network_id=network_id, port_id=port_id,
+        requested_ip=requested_ip, tag=tag)
 
 
 def reports_failures(attach: _Attach) -> _Attach:

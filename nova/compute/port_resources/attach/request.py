@@ -11,6 +11,7 @@ import retrying
 
 from nova.compute.port_resources.attach import errors as attach_errors
 from nova.compute.port_resources.attach import steps as attach_steps
+from nova.compute.port_resources import limits as project_limits
 from nova.compute.port_resources import server as local_server
 from nova.compute import utils as compute_utils
 from nova.compute import vm_states
@@ -27,10 +28,13 @@ LOG = logging.getLogger(__name__)
 
 # How often to start, if the port or its policy changes under the attach.
 ATTEMPTS = 4
+MAX_PAUSE_MS = 400
 
 
 def _may_start_again(error: Exception) -> bool:
-    if isinstance(error, errors.PortChanged) or journal.is_deadlock(error):
+    if journal.is_deadlock(error) or isinstance(
+        error, (errors.PortChanged, errors.LimitPassedTogether),
+    ):
         LOG.info('The attach was undone, and may start again: %s', error)
         return True
     return False
@@ -43,7 +47,11 @@ class InterfaceAttach:
         self, host: local_server.Host, context: nova_context.RequestContext,
         instance: 'objects.Instance', network_id: str | None,
         port_id: str | None, address: str | None, tag: str | None,
+        limits: project_limits.ByClass | None = None,
     ) -> None:
+        """:param limits: the project's, if the cloud has unified limits."""
+        self._limits = None if limits is None else (
+            project_limits.ProjectLimits(instance.project_id, limits))
         self._host = host
         self._context = context
         self._instance = instance
@@ -76,12 +84,18 @@ class InterfaceAttach:
         except errors.PortChanged as change:
             raise exception.InterfaceAttachConflict(
                 port=_('port %s') % change.port_id) from change
+        except errors.LimitPassedTogether as race:
+            raise race.refusal from None
 
+    # Two attaches that pass a limit together are both undone. After a random
+    # pause, the one that starts again first succeeds.
     @retrying.retry(
-        stop_max_attempt_number=ATTEMPTS, retry_on_exception=_may_start_again)
+        stop_max_attempt_number=ATTEMPTS, retry_on_exception=_may_start_again,
+        wait_random_min=0, wait_random_max=MAX_PAUSE_MS)
     def _attempt(self) -> dict[str, ty.Any]:
         with self._locked() as server:
-            vif = attach_steps.AttachSteps(server, self._request()).run()
+            vif = attach_steps.AttachSteps(
+                server, self._request(), self._limits).run()
         self._instance = server.instance
         return vif
 

@@ -9,6 +9,7 @@ from nova.compute.port_resources.attach import candidates as attach_candidates
 from nova.compute.port_resources.attach import errors as attach_errors
 from nova.compute.port_resources.attach import wiring
 from nova.compute.port_resources import guest_vifs
+from nova.compute.port_resources import limits as project_limits
 from nova.compute.port_resources import recovery
 from nova.compute.port_resources import release as port_release
 from nova.compute.port_resources import server as local_server
@@ -44,8 +45,10 @@ class AttachSteps:
     def __init__(
         self, server: local_server.LocalServer,
         request: 'objects.NetworkRequest',
+        limits: project_limits.ProjectLimits | None = None,
     ) -> None:
         self._server = server
+        self._limits = limits
         self._context = server.context
         self._instance = server.instance
         self._users_port_id = request.port_id
@@ -185,7 +188,7 @@ class AttachSteps:
         port = self._binder.port
         walk = attach_candidates.CandidateWalk(
             self._server, port, self._binder.networks[port['network_id']],
-            pci_request)
+            pci_request, self._limits)
         try:
             return walk.claim_first_that_fits(undo)
         except errors.NotOnNode:

@@ -40,6 +40,8 @@ class ServerState:
     awaited_host: str | None = None
     left_behind: port_demand.Amounts = dataclasses.field(
         default_factory=port_demand.Amounts)
+    # What the ports request that no host could book. ``demands`` lacks it.
+    unbookable: abc.Sequence[port_demand.PortDemand] = ()
 
     @property
     def held(self) -> port_demand.Amounts:

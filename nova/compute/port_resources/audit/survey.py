@@ -4,6 +4,7 @@
 import collections
 from collections import abc
 import dataclasses
+import functools
 
 import os_resource_classes as orc
 
@@ -21,6 +22,7 @@ from nova.port_resources import amounts as allocation_amounts
 from nova.port_resources import demand as port_demand
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import providers as link_providers
+from nova.scheduler.client.port_resources import unbookable
 
 BATCH_SIZE = 100
 
@@ -28,7 +30,7 @@ _INSTANCE_ATTRS = ['flavor', 'info_cache', 'pci_requests', 'system_metadata']
 _PORT_FIELDS = [
     'binding:host_id', 'binding:profile', 'binding:vif_type',
     'binding:vnic_type', 'device_id', 'fixed_ips', 'id', 'network_id',
-    'resource_request', 'revision_number']
+    'resource_request', 'revision_number', 'trunk_details']
 
 
 def nodes_of(
@@ -59,7 +61,6 @@ class Survey:
         self._host = host
         self._nodes = {
             node.hypervisor_hostname: node for node in nodes_of(context, host)}
-        self._guarantees_tunnels: dict[str, bool] = {}
         self._disk_providers: dict[str, list[str]] = {}
 
     def server_ids(self) -> list[str]:
@@ -181,13 +182,21 @@ class Survey:
     ) -> server_state.ServerState:
         ports = [*state.ports, *(
             disowned[id_] for id_ in state.cached_port_ids & disowned.keys())]
-        demands = [
-            demand for demand in port_demand.of_bound_ports(ports)
-            if not self._is_data_plane_only(demand, state.node_id)]
+        bound = [port for port in ports if port.get('binding:host_id')]
+        with port_client.reporting_outage():
+            left_out = [
+                port_demand.PortDemand(port['id'], tuple(groups))
+                for port in bound if (groups := self._unbookable.groups(port))]
+        demands = port_demand.of_bound_ports(
+            map(self._unbookable.without, bound))
         state = self._with_evacuation(state)
         return dataclasses.replace(
-            state, ports=ports, demands=demands,
+            state, ports=ports, demands=demands, unbookable=left_out,
             disk_provider=self._disk_provider(state))
+
+    @functools.cached_property
+    def _unbookable(self) -> unbookable.Finder:
+        return unbookable.Finder(self._placement, self._neutron.admin)
 
     def _with_evacuation(
         self, state: server_state.ServerState,
@@ -229,19 +238,3 @@ class Survey:
                 self._placement, state.node_id, orc.DISK_GB)
         providers = self._disk_providers[state.node_id]
         return providers[0] if len(providers) == 1 else None
-
-    def _is_data_plane_only(
-        self, demand: port_demand.PortDemand, node_id: str,
-    ) -> bool:
-        """Whether the port is tunnelled, and the host has no tunnel provider.
-        """
-        link = demand.bandwidth_group
-        if demand.mapping or not link or (
-            port_demand.TUNNEL_TRAIT not in link.traits
-        ):
-            return False
-        if node_id not in self._guarantees_tunnels:
-            self._guarantees_tunnels[node_id] = bool(
-                self._placement.provider_names(
-                    node_id, required=port_demand.TUNNEL_TRAIT))
-        return not self._guarantees_tunnels[node_id]

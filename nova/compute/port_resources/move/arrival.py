@@ -42,6 +42,7 @@ from nova.port_resources import errors
 from nova.port_resources import undo
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import providers as link_providers
+from nova.scheduler.client.port_resources import unbookable
 from nova.scheduler.client.port_resources import writes as allocation_writes
 from nova.scheduler.client import report
 from nova.scheduler import utils as scheduler_utils
@@ -142,9 +143,13 @@ class Arrival:
         return journal.rows_of(self._context, self._instance.uuid)
 
     def _ports(self) -> list[port_demand.Port]:
-        return [
-            port for port in self._server.neutron.ports_of(self._instance.uuid)
+        client = self._server.neutron
+        ports = [
+            port for port in client.ports_of(self._instance.uuid)
             if port['tenant_id'] == self._instance.project_id]
+        with port_client.reporting_outage():
+            unbookable.drop(self._context, client.admin, ports, self._scheduled)
+        return ports
 
     def _devices(
         self, ports: abc.Iterable[port_demand.Port],

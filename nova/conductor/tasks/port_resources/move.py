@@ -11,6 +11,7 @@ from oslo_log import log as logging
 import oslo_messaging as messaging
 from oslo_utils import timeutils
 
+from nova.compute.port_resources import capable_hosts
 from nova.compute.port_resources.move import dead as dead_moves
 from nova.compute.port_resources import recovery
 from nova.compute.port_resources import rpcapi as series_rpcapi
@@ -30,6 +31,8 @@ from nova import objects
 from nova.pci import pf_pins
 from nova.port_resources import demand as port_demand
 from nova.port_resources import undo
+from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import unbookable
 from nova.scheduler.client import report
 from nova.scheduler import utils as scheduler_utils
 
@@ -58,8 +61,10 @@ class PrepareMoveTask:
         report_client: report.SchedulerReportClient,
         instance: 'objects.Instance',
         request_spec: 'objects.RequestSpec | None',
+        current_hosts: capable_hosts.SeriesHosts,
     ) -> None:
         self._context = context
+        self._current_hosts = current_hosts
         self._report_client = report_client
         self._instance = instance
         self._request_spec = request_spec
@@ -85,6 +90,8 @@ class PrepareMoveTask:
             self._context, self._report_client, server, even_if_live=False,
         ):
             leftovers.delete_inactive_bindings(self._neutron.admin, ports)
+        if not is_live:
+            self._avoid_older_hosts(ports)
         self._hand_over(server, deleted, guest_is_gone=False)
         # A move that failed has left this, and a live migration would apply
         # its outdated list of devices.
@@ -116,7 +123,21 @@ class PrepareMoveTask:
         deleted |= {p['id'] for p in ports} - {p['id'] for p in staying}
         if staying:
             leftovers.delete_inactive_bindings(self._neutron.admin, staying)
+        self._avoid_older_hosts(staying)
         self._hand_over(server, deleted, guest_is_gone=True)
+
+    def _avoid_older_hosts(self, ports: list[port_demand.Port]) -> None:
+        """They cannot bind a port whose guarantee has no provider."""
+        spec = self._request_spec
+        if not (ports and isinstance(spec, objects.RequestSpec)):
+            return
+        finder = unbookable.Finder(
+            placement_api.Placement(self._context, self._report_client),
+            self._neutron.admin)
+        if any(map(finder.groups, ports)):
+            spec.ignore_hosts = sorted({
+                *(spec.ignore_hosts or ()), *capable_hosts.unready(
+                    self._current_hosts.survey(self._context).answers)})
 
     def _rows(self) -> list['objects.VirtualInterface']:
         return journal.rows_of(self._context, self._instance.uuid)
@@ -216,6 +237,11 @@ class PrepareMoveTask:
                 requests=for_flavor + for_ports)
 
 
+def current_hosts() -> capable_hosts.SeriesHosts:
+    """The conductor's record of the hosts that run this release."""
+    return capable_hosts.SeriesHosts(this_release=True)
+
+
 def _cached_port_ids(server: 'objects.Instance') -> set[str]:
     return {vif['id'] for vif in server.get_network_info()}
 
@@ -241,7 +267,7 @@ def prepared(method: Method) -> Method:
         try:
             _prepare(method.__name__, PrepareMoveTask(
                 context, manager.report_client, given['instance'],
-                given.get('request_spec')), given)
+                given.get('request_spec'), manager.current_hosts), given)
         except exception.InstanceNotFound:
             LOG.debug('Leaving the deleted server to upstream.')
         except Exception as error:

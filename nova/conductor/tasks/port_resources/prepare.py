@@ -9,6 +9,7 @@ from oslo_log import log as logging
 from oslo_serialization import jsonutils
 
 from nova.compute.port_resources import capable_hosts
+from nova.compute.port_resources import network_demand
 from nova.conductor.tasks.port_resources import bind as bind_ports
 from nova.conductor.tasks.port_resources import request_spec as port_requests
 from nova.conductor.tasks.port_resources import reschedule as reschedule_ports
@@ -23,6 +24,7 @@ from nova.network.port_resources import early_ports
 from nova import objects
 from nova.port_resources import demand as port_demand
 from nova.port_resources import undo
+from nova.scheduler.client.port_resources import unbookable
 from nova.scheduler.client import report
 from nova.scheduler import utils as scheduler_utils
 
@@ -74,7 +76,7 @@ class PreparePortsTask:
             _Server(*pair)
             for pair in zip(build_requests, request_specs, strict=False)]
         self._networks = early_plan.BootNetworks(
-            context, requested_networks)
+            context, requested_networks, network_demand.is_exempt)
         self._selector = select_hosts.HostSelector(context, hosts)
 
     def __enter__(self) -> ty.Self:
@@ -158,6 +160,10 @@ class PreparePortsTask:
         server.ports = self._networks.create_ports(
             server.instance, plan,
             [group.identifier for group in server.spec.security_groups])
+        if unbookable.is_allowed():
+            unbookable.drop(
+                self._context, neutron.get_client(self._context, admin=True),
+                server.ports)
         early_ports.record(server.instance, (
             early_ports.EarlyPort(
                 demand.port_id, tuple(group.id for group in demand.groups))

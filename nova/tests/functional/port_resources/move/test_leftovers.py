@@ -42,7 +42,8 @@ class TrunkParentTest(moves.MoveTestCase):
         detached, deleted, plain = (
             self.assertAttaches(self.server, net_id=network['id'])
             for _ in range(3))
-        self.neutron.ml2.trunk_parents.update((detached['id'], deleted['id']))
+        for port in (detached, deleted):
+            self.neutron.make_trunk(port)
 
         self.detach(self.server, detached)
         self.assertSound(self.kept, self.vf, deleted, plain)

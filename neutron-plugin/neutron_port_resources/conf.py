@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Define the plugin's options in ``neutron.conf``."""
+
+from oslo_config import cfg
+
+GROUP = 'port_resources'
+
+_OPTIONS = [
+    cfg.StrOpt(
+        'unbookable_guarantees',
+        default='allow',
+        choices=[
+            ('allow', 'Accept the change, and allocate nothing for it.'),
+            ('refuse', 'Answer 409.'),
+        ],
+        help="""
+What to do with a change that adds or raises a guarantee that Placement cannot
+hold. That is a guarantee of a server's port on a network for which no host
+reports a resource provider, or the guarantees of a trunk's subports beyond
+their parent's.
+
+Give this the same value as the option of the same name in nova.conf.
+"""),
+    cfg.BoolOpt(
+        'unified_limits',
+        default=False,
+        help="""
+Refuse a change that takes a project over one of Nova's unified limits for
+bandwidth or packet rate.
+
+This needs oslo.limit, and an ``[oslo_limit]`` section like the one in
+nova.conf, which names the endpoint of the compute service.
+"""),
+]
+
+cfg.CONF.register_opts(_OPTIONS, GROUP)
+
+
+def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
+    return [(GROUP, _OPTIONS)]
+
+
+def refuses_unbookable() -> bool:
+    return bool(cfg.CONF[GROUP].unbookable_guarantees == 'refuse')
+
+
+def uses_unified_limits() -> bool:
+    return bool(cfg.CONF[GROUP].unified_limits)

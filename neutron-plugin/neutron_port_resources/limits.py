@@ -1,0 +1,117 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Keep each project within Nova's unified limits.
+
+Import this only if the limits are on, because oslo.limit is optional.
+"""
+
+import collections
+from collections import abc
+import contextlib
+import functools
+
+from keystoneauth1 import exceptions as ks_exceptions
+from neutron_lib import context as n_context
+from openstack import exceptions as sdk_exceptions
+from oslo_limit import exception as limit_exceptions
+from oslo_limit import limit
+from oslo_log import log as logging
+
+from neutron_port_resources import compensation
+from neutron_port_resources import exceptions
+from neutron_port_resources import placement
+
+LOG = logging.getLogger(__name__)
+
+# Nova's limit on a resource class has this before the name of the class.
+_PREFIX = 'class:'
+
+
+class Limits:
+    """Checks one update, and reads each limit from Keystone only once."""
+
+    def __init__(
+        self, context: n_context.Context, client: placement.Client,
+    ) -> None:
+        self._context = context
+        self._placement = client
+        # What the update has already added to each project's usage.
+        self._booked: abc.Mapping[str, abc.Mapping[str, int]] = {}
+
+    def check(
+        self, writes: abc.Iterable[compensation.Write], is_written: bool,
+    ) -> None:
+        """Refuse writes that raise a project's usage past its limit."""
+        growth = _growth(writes)
+        self._booked = growth if is_written else {}
+        for project_id, added in growth.items():
+            with _reporting_outage():
+                deltas = {
+                    name: amount for name, amount in added.items()
+                    if name in self._registered}
+                try:
+                    if deltas:
+                        self._enforcer.enforce(project_id, deltas)
+                except limit_exceptions.ProjectOverLimit as error:
+                    raise self._refusal(project_id, error) from None
+
+    @functools.cached_property
+    def _enforcer(self) -> limit.Enforcer:
+        return limit.Enforcer(self._usage)
+
+    @functools.cached_property
+    def _registered(self) -> set[str]:
+        """oslo.limit takes any other limit for 0. Nova, by default, for none.
+        """
+        everything = self._enforcer.get_registered_limits(
+            None)  # type: ignore[arg-type]
+        return {name for name, _default in everything}
+
+    def _usage(
+        self, project_id: str | None, names: abc.Collection[str],
+    ) -> dict[str, int]:
+        assert project_id is not None
+        used = self._placement.project_usage(project_id)
+        booked = self._booked.get(project_id, {})
+        return {
+            name: used.get(name.removeprefix(_PREFIX), 0) - booked.get(name, 0)
+            for name in names}
+
+    def _refusal(
+        self, project_id: str, error: limit_exceptions.ProjectOverLimit,
+    ) -> exceptions.LimitExceeded:
+        LOG.info('Refusing a QoS policy change: %s', error)
+        context = self._context
+        may_know = context.is_admin or context.project_id == project_id
+        return exceptions.LimitExceeded(
+            project_id, error.over_limit_info_list if may_know else ())
+
+
+def _growth(
+    writes: abc.Iterable[compensation.Write],
+) -> dict[str, collections.Counter[str]]:
+    """What the writes add to each project's usage, by the name of the limit.
+    """
+    changes: dict[str, collections.Counter[str]] = collections.defaultdict(
+        collections.Counter)
+    for write in writes:
+        for sign, allocation in ((1, write.after), (-1, write.before)):
+            for slot, amount in allocation.held.items():
+                name = _PREFIX + slot.resource_class
+                changes[allocation.project_id][name] += sign * amount
+    return {
+        project_id: +change for project_id, change in changes.items()
+        if +change}
+
+
+@contextlib.contextmanager
+def _reporting_outage() -> abc.Iterator[None]:
+    try:
+        yield
+    except (
+        ks_exceptions.ClientException, sdk_exceptions.SDKException,
+        limit_exceptions.SessionInitError,
+        # oslo.limit raises this if it cannot find the endpoint.
+        ValueError,
+    ) as error:
+        LOG.warning('Cannot read the limits with [oslo_limit]: %s', error)
+        raise exceptions.ServiceUnreachable(service='identity') from error
