@@ -135,7 +135,7 @@ def _groups(port: rest.Json) -> list[tuple[str | None, dict[str, int]]]:
         for group in request.get('request_groups', [])
         if any(group['resources'].values())
         # No host of the lab reports bandwidth for tunnels.
-        and (group['id'] in mapping or _TUNNEL not in group.get('required', ()))
+        and _TUNNEL not in group.get('required', ())
     ]
 
 

@@ -126,7 +126,8 @@ class Booking:
             self._placement.write([write.after for write in writes])
         except exceptions.GuaranteeDoesNotFit:
             self._writes = []
-            raise misfits.refusal(self._placement, writes, self.ports) from None
+            raise misfits.refusal(
+                self._placement, writes, self.ports) from None
         except n_exceptions.Conflict:
             self._writes = []
             raise
@@ -172,7 +173,8 @@ class Booking:
                     remapped[port.id] = self._finder.remap(
                         change, allocations[consumer])
                 if conf.refuses_unbookable():
-                    self._finder.require_bookable(change, remapped.get(port.id))
+                    self._finder.require_bookable(
+                        change, remapped.get(port.id))
             except exceptions.Refusal as refusal:
                 # Go on, to name every port that is refused for this cause.
                 first = first or refusal

@@ -118,7 +118,7 @@ class Hooks:
             if _POLICY not in network['network']:
                 return call()
             with turns.taken(id):
-                return self._run(context, id, call, context.is_admin)
+                return self._run(context, id, call, bool(context.is_admin))
         return update_network
 
     def _wrap_rule_edit(self, method: _Method) -> _Method:
@@ -137,7 +137,8 @@ class Hooks:
                 return method(context, rule_cls, *args, **kwargs)
 
             with turns.taken(policy_id):
-                return self._run(context, policy_id, call, context.is_admin)
+                return self._run(
+                    context, policy_id, call, bool(context.is_admin))
         return edit_rule
 
     def _run(
@@ -207,7 +208,8 @@ class Hooks:
         # Neutron calls its drivers after the commit, and they can still fail.
         sa.event.listen(
             context.session, 'after_commit',
-            lambda session: _tell_nova_about(running.after_commit()), once=True)
+            lambda session: _tell_nova_about(running.after_commit()),
+            once=True)
 
     def _after_commit(
         self, resource: str, event: str, trigger: object,

@@ -41,8 +41,8 @@ def refusal(
     return exceptions.GuaranteeDoesNotFit(
         [port for port in ports if full & amounts.requested([port]).keys()]
         or ports,
-        on_pf=any(
-            p.agent_type == constants.AGENT_TYPE_NIC_SWITCH for p in providers))
+        on_pf=constants.AGENT_TYPE_NIC_SWITCH in {
+            provider.agent_type for provider in providers})
 
 
 def _full_slots(

@@ -129,7 +129,8 @@ class Client(rest.Client):
         path = _path('resource_providers', provider)
         with self._parsing(self._request('GET', f'{path}/usages')) as body:
             used = body['usages']
-        with self._parsing(self._request('GET', f'{path}/inventories')) as body:
+        reply = self._request('GET', f'{path}/inventories')
+        with self._parsing(reply) as body:
             return {
                 name: int((row['total'] - row['reserved']) *
                           row['allocation_ratio']) - used.get(name, 0)

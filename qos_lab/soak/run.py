@@ -43,6 +43,8 @@ _SETTINGS = (
     'nova:DEFAULT.update_resources_interval=30',
     'nova:DEFAULT.running_deleted_instance_poll_interval=30',
     'nova:DEFAULT.report_interval=3',
+    # One that waits in the queue behind slow ones would be taken for stuck.
+    'nova:DEFAULT.max_concurrent_live_migrations=4',
 )
 
 

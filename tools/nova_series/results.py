@@ -29,6 +29,8 @@ def not_run(
     collector.stopTestRun()
     outcomes = (*_FINISHED, 'skip') if may_skip else _FINISHED
     done = {test['id'].strip() for test in tests if test['status'] in outcomes}
+    # A test with scenarios has a result for each, named "id(scenario)".
+    done |= {each.partition('(')[0] for each in done}
     # A class that is skipped or fails in its set-up has one result for all.
     groups = tuple(
         f'{match[1]}.' for match in map(_SET_UP.fullmatch, done) if match)

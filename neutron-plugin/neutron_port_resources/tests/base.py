@@ -246,7 +246,8 @@ class TestCase(testtools.TestCase):
     def assert_accepted(self, reply):
         self.assertEqual(200, reply.status_code, reply.text)
 
-    def assert_refused(self, reply, reason, status=409, may_name_servers=False):
+    def assert_refused(self, reply, reason, status=409,
+                       may_name_servers=False):
         error = reply.json.get('NeutronError', {})
         self.assertEqual(
             (status, reason), (reply.status_code, error.get('type')),

@@ -121,7 +121,8 @@ class RuleEditTest(base.TestCase):
         for _ in ('during', 'before'):
             with self.assert_nothing_changes(port):
                 reply = self.edit_rule(policy, min_kbps=2000)
-            self.assertEqual('ServerMoving', reply.json['NeutronError']['type'])
+            self.assertEqual(
+                'ServerMoving', reply.json['NeutronError']['type'])
             self.assertIn(server, reply.text)
 
     def test_the_booking_stays_exactly_if_the_edit_is_committed(self):
@@ -134,7 +135,7 @@ class RuleEditTest(base.TestCase):
             self.assertEqual(500, reply.status_code)
             self.assert_books(server, {OUT: held})
 
-    def test_whatever_commits_between_the_write_and_the_commit_is_counted(self):
+    def test_a_change_between_the_write_and_the_commit_is_counted(self):
         self.patch(turns, 'PATIENCE', 0)
         pool = self.enterContext(futures.ThreadPoolExecutor())
         policy = self.new_policy(1000)

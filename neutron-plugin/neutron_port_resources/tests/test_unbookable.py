@@ -98,7 +98,8 @@ class TrunkTest(UnbookableTestCase):
         self.assert_books(self.server_id, {OUT: 1000})
         self.refuse()
         self.assert_refused(
-            self.set_policy(subport, self.policy(9001)), 'SubportsExceedParent')
+            self.set_policy(subport, self.policy(9001)),
+            'SubportsExceedParent')
         self.assert_accepted(self.add(trunk, self.port()))
         self.assert_accepted(self.set_policy(subport, self.policy(5000)))
         self.assert_accepted(self.set_policy(self.parent, self.policy(2000)))

@@ -40,7 +40,7 @@ def render(found: abc.Sequence[Row]) -> str:
         if row['cause'] == NO_PROVIDER:
             return _('no host reports a provider for its network')
         return _(
-            'the subports of its trunk request more than their parent, port %s',
+            'the subports of its trunk request more than the parent, port %s',
         ) % row['parent']
 
     return _('Guarantees that cannot be booked. They are no drift.') + '\n' + (

@@ -226,7 +226,8 @@ class _AdoptingAPI(upstream.NetworkAPI):
     def _as_booked(self, port: port_demand.Port) -> port_demand.PortDemand:
         """The port's demand on the providers that the scheduler claimed."""
         port = dict(port)
-        unbookable.drop(self._context, self._client.admin, [port], self._groups)
+        unbookable.drop(
+            self._context, self._client.admin, [port], self._groups)
         demand = port_demand.PortDemand.from_port(port)
         booked = {
             group_id: self._groups[group_id]

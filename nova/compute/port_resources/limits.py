@@ -2,13 +2,14 @@
 """Keep a project's guarantees within its unified limits.
 
 Upstream counts only the ports that a boot names. These checks cover an attach,
-a boot on a guaranteed network and an unshelve. Only the API can read the limits
-from Keystone, so it sends them to the compute service with each attach.
+a boot on a guaranteed network and an unshelve. Only the API can read the
+limits from Keystone, so it sends them to the compute service with each attach.
 """
 
 import collections
 from collections import abc
 import dataclasses
+import typing as ty
 
 from keystoneauth1 import exceptions as ksa_exceptions
 from openstack import exceptions as sdk_exceptions
@@ -49,7 +50,8 @@ class ProjectLimits:
     def read(cls, project_id: str) -> 'ProjectLimits':
         """An outage of Keystone fails only the checks that need a limit."""
         try:
-            enforcer = limit.Enforcer(lambda project, names: {})
+            # Its annotations do not say that None asks for every limit.
+            enforcer: ty.Any = limit.Enforcer(lambda project, names: {})
             found = dict(enforcer.get_registered_limits(None))
             found.update(enforcer.get_project_limits(project_id, None))
         except (
@@ -119,7 +121,7 @@ def servers_that_fit(
                 wanted.update(network_demand.to_book(context, network))
         if not wanted:
             return max_count
-        limits = ProjectLimits.read(context.project_id)
+        limits = ProjectLimits.read(str(context.project_id))
         placement = unbookable.shared_placement(context)
         limits.require_room(
             placement, {name: n * min_count for name, n in wanted.items()})

@@ -63,7 +63,7 @@ class Plan:
         return bool(self.early) or self.in_doubt
 
 
-# Says whether Nova books nothing for a network, whatever its policy guarantees.
+# Says whether Nova books nothing for a network, despite its guarantee.
 Exemption = abc.Callable[
     [nova_context.RequestContext, port_demand.Network], bool]
 

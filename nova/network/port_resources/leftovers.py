@@ -30,7 +30,7 @@ def delete_inactive_bindings(
     minutes before it says so. No live migration of the ports may be running.
     """
     for port in ports:
-        if not port['device_owner'].startswith(_COMPUTE):
+        if not (_was_used(port) and port['device_owner'].startswith(_COMPUTE)):
             continue
         # The port may be gone, or Neutron may lack the extension.
         with contextlib.suppress(
@@ -51,10 +51,9 @@ def make_bindable(
     host: str | None,
 ) -> None:
     """Delete the inactive bindings of free ports that have one on the host."""
-    # A port that has never been updated has never been bound.
     used = [
-        port['id'] for port in ports if port.get('revision_number', 0) > 1 and
-        port.get('binding:host_id') != host]
+        port['id'] for port in ports
+        if _was_used(port) and port.get('binding:host_id') != host]
     if not (used and host):
         return
     # This filter matches a binding of any status.
@@ -65,6 +64,11 @@ def make_bindable(
         if not port['device_id']:
             with _owned_by_compute(admin_client, port) as owned:
                 delete_inactive_bindings(admin_client, [owned])
+
+
+def _was_used(port: port_demand.Port) -> bool:
+    """A port that has never been updated has never been bound."""
+    return bool(port.get('revision_number', 0) > 1)
 
 
 @contextlib.contextmanager

@@ -88,10 +88,11 @@ class PortOperationTest(MoveTestCase):
             move = self.pool.submit(self.start, server, 'migrate')
             self.assert_move_waits(server)
         move.result()
-        self.assertEqual(port, attach.result())
+        self.assert_refused(409, attach.result)
         c.wait_for_server(server, 'VERIFY_RESIZE')
         c.act(server, 'confirmResize')
-        self.assert_runs_on(DESTINATION, server, port)
+        self.assert_runs_on(DESTINATION, server)
+        self.assert_is_free(port)
 
 
 class ChangedPortsTest(MoveTestCase):

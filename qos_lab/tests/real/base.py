@@ -28,6 +28,8 @@ _OPTIONS = options.Options(
     settings=(
         f'nova:port_resources.audit_interval={AUDIT_SECONDS}',
         'nova:port_resources.audit_settle_time=3',
+        # Otherwise a restarted service may run no periodic task for a minute.
+        'nova:DEFAULT.periodic_fuzzy_delay=0',
         'nova:libvirt.device_detach_attempts=2',
         f'nova:libvirt.device_detach_timeout={DETACH_SECONDS // 2}',
     ),

@@ -131,6 +131,15 @@ class RunTest(base.CheckoutTest):
         result = self.run_tests('--suite', 'lab')
         self.assertEqual(0, result.returncode, result.stdout)
 
+    def test_a_test_with_scenarios_is_accounted_for(self):
+        self.lab_tests(
+            'import testscenarios\n'
+            'class A(testscenarios.TestWithScenarios):\n'
+            '    scenarios = [("one", {}), ("two", {})]\n'
+            '    def test_a(self): pass\n')
+        result = self.run_tests('--suite', 'lab')
+        self.assertEqual(0, result.returncode, result.stdout)
+
     def test_the_transaction_tests_say_that_they_need_a_database(self):
         folder = 'neutron-plugin/neutron_port_resources'
         helpers.write(self.root, {

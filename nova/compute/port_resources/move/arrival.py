@@ -122,6 +122,8 @@ class Arrival:
             ports = recovery.give_up_leaving_ports(
                 self._api, self._rows(), ports)
             self._api.devices = self._devices(ports)
+        elif self._activate_bindings(ports):
+            ports = self._ports()
         for attempts_left in reversed(range(ATTEMPTS)):
             try:
                 self._bind(ports)
@@ -148,7 +150,8 @@ class Arrival:
             port for port in client.ports_of(self._instance.uuid)
             if port['tenant_id'] == self._instance.project_id]
         with port_client.reporting_outage():
-            unbookable.drop(self._context, client.admin, ports, self._scheduled)
+            unbookable.drop(
+                self._context, client.admin, ports, self._scheduled)
         return ports
 
     def _devices(
@@ -185,6 +188,19 @@ class Arrival:
                     reason=_('no PCI device was claimed for it'))
             found[port['id']] = device
         return found
+
+    def _activate_bindings(self, ports: list[port_demand.Port]) -> bool:
+        """Activate what the source has not, and say whether there was any.
+
+        Neutron cannot bind a port to a host where it has an inactive binding.
+        """
+        elsewhere = [port for port in ports if not self._is_bound_here(port)]
+        for port in elsewhere:
+            # It may have no such binding. The bind reports any real fault.
+            with contextlib.suppress(*port_client.FAULTS):
+                self._server.neutron.admin.activate_port_binding(
+                    port['id'], self._server.host.host)
+        return bool(elsewhere)
 
     def _is_bound_here(self, port: port_demand.Port) -> bool:
         return port.get(constants.BINDING_HOST_ID) == self._server.host.host

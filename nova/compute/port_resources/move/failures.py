@@ -82,6 +82,27 @@ def before_power_off(step: Method) -> Method:
     return wrapper
 
 
+def again_if_task_ended(init_instance: Method) -> Method:
+    """Decorate ``ComputeManager._init_instance``.
+
+    It clears the task state of a move that the restart has cut short. If the
+    conductor gives that move up at the same moment, the service would stop.
+    """
+    @functools.wraps(init_instance)
+    def wrapper(
+        host: local_server.Host, context: nova_context.RequestContext,
+        instance: 'objects.Instance',
+    ) -> ty.Any:
+        try:
+            return init_instance(host, context, instance)
+        except exception.UnexpectedTaskStateError:
+            instance.obj_reset_changes()
+            instance.refresh()
+            return init_instance(host, context, instance)
+
+    return wrapper
+
+
 def unbinding_ports(unshelve: Method) -> Method:
     """Decorate ``ComputeManager._unshelve_instance``.
 

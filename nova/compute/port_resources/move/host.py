@@ -48,6 +48,8 @@ _STEPS = {
     task_states.SHELVING_IMAGE_UPLOADING: {'compute_shelve_instance'},
     task_states.SHELVING_OFFLOADING: {
         'compute_shelve_instance', 'compute_shelve_offload_instance'},
+    task_states.SPAWNING: {'compute_unshelve_instance'},
+    task_states.UNSHELVING: {'compute_unshelve_instance'},
 }
 # In these the guest is off, and its disks may be half copied or resized.
 _DAMAGING = (
@@ -56,7 +58,7 @@ _DAMAGING = (
 _ACTIONS = (
     instance_actions.MIGRATE, instance_actions.RESIZE,
     instance_actions.REVERT_RESIZE, instance_actions.SHELVE,
-    instance_actions.SHELVE_OFFLOAD)
+    instance_actions.SHELVE_OFFLOAD, instance_actions.UNSHELVE)
 _POWER_STATES = {
     vm_states.PAUSED: power_state.PAUSED,
     vm_states.STOPPED: power_state.SHUTDOWN,
@@ -85,7 +87,7 @@ class HostMoves:
         """Stop the moves on which the last process of this service died.
 
         Call it before the service takes RPC messages, so that any step that
-        has begun on this host is known to be dead. It uses only the database.
+        has begun on this host is known to be dead.
         """
         if CONF.port_resources.audit_mode == 'repair':
             undo.attempt(self._start_up, context)
@@ -244,10 +246,35 @@ class HostMoves:
             self._host.compute_rpcapi.shelve_offload_instance(
                 context, instance, accel_uuids=[])
             return
+        if task == task_states.RESIZE_REVERTING and self._resume_revert(
+            context, instance,
+        ):
+            return
+        if instance.vm_state == vm_states.SHELVED_OFFLOADED:
+            if instance.host:
+                return
+            # An unshelve had not claimed this host, and has changed nothing.
+            self._host.reportclient.delete_allocation_for_instance(
+                context, instance.uuid, force=True)
         if task in _DAMAGING:
             instance.vm_state = vm_states.ERROR
         instance.task_state = None
         instance.save(expected_task_state=[task])
+
+    def _resume_revert(
+        self, context: nova_context.RequestContext,
+        instance: 'objects.Instance',
+    ) -> bool:
+        """Until the source has been called, each step can be run again."""
+        for migration in objects.MigrationList.get_by_filters(context, {
+            'instance_uuid': instance.uuid, 'status': 'reverting',
+        }):
+            if migration.dest_compute == self._host.host == instance.host:
+                self._host.compute_rpcapi.revert_resize(
+                    context, instance, migration, instance.host,
+                    request_spec=None)
+                return True
+        return False
 
     def _note(
         self, context: nova_context.RequestContext,

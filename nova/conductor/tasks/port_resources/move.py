@@ -305,7 +305,8 @@ def _give_up(
         undo.attempt(instance.save)
     undo.attempt(
         scheduler_utils.set_vm_state_and_notify, context, instance.uuid,
-        'compute_task', method,
+        'compute_task',
+        'rebuild_server' if method == 'rebuild_instance' else 'migrate_server',
         {'vm_state': instance.vm_state, 'task_state': None}, error,
         given.get('request_spec'))
 

@@ -97,8 +97,8 @@ class Finder:
     def _has_provider(self, group: port_demand.Group) -> bool:
         if not group.is_bandwidth:
             return all(map(self._is_offered, group.resources))
-        links = group.physnet_traits | group.traits & {port_demand.TUNNEL_TRAIT}
-        return all(map(self._is_reported, links))
+        tunnel = group.traits & {port_demand.TUNNEL_TRAIT}
+        return all(map(self._is_reported, group.physnet_traits | tunnel))
 
     def _network_id(self, port: port_demand.Port) -> str:
         if 'network_id' not in port:
@@ -155,9 +155,9 @@ def drop(
     :param scheduled: the ids of groups that are known to have a provider.
     """
     doubtful = [
-        port for port in ports if any(
-            group.id not in (scheduled or ())
-            for group in _demand(port).unmapped_groups)]
+        port for port in ports
+        if not all(id_ in (scheduled or ()) for id_ in _group_ids(port)) and
+        _demand(port).unmapped_groups]
     if not doubtful:
         return
     try:
@@ -177,6 +177,13 @@ def admitted(
         port = dict(port)
         drop(context, neutron, [port])
     return port
+
+
+def _group_ids(port: port_demand.Port) -> list[str]:
+    """In Neutron's older format, the only group has the port's id."""
+    request = port.get('resource_request')
+    groups = isinstance(request, dict) and request.get('request_groups')
+    return [each.get('id', '') for each in groups or [port]]
 
 
 def _demand(port: port_demand.Port) -> port_demand.PortDemand:

@@ -24,7 +24,8 @@ class LimitTestCase(base.PortResourcesTestCase):
             (*OF_A_BOOT, EGRESS, INGRESS, PACKETS), 10 ** 9)
         self.limits = {}
         self.keystone = self.useFixture(limit_fixture.LimitFixture(
-            self.registered, {nova_fixtures.PROJECT_ID: self.limits})).mock_conn
+            self.registered, {nova_fixtures.PROJECT_ID: self.limits},
+        )).mock_conn
         self.flags(driver='nova.quota.UnifiedLimitsDriver', group='quota')
         self.flags(endpoint_id='nova', group='oslo_limit')
         self.first = self.port(egress=1000, ingress=1000, kpps=100)

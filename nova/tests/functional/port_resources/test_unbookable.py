@@ -18,8 +18,8 @@ class UnbookableTestCase(base.MoveTestCase):
         self.flags(unbookable_guarantees='allow', group='port_resources')
 
     def tunnel(self, **rules):
-        return self.neutron.create_network(
-            None, policy=self.neutron.create_policy(**rules) if rules else None)
+        policy = self.neutron.create_policy(**rules) if rules else None
+        return self.neutron.create_network(None, policy=policy)
 
     def gain_unbookable(self, **rules):
         """Attach a plain port, and give it a guarantee that nobody books."""
@@ -138,12 +138,13 @@ class ReportTest(UnbookableTestCase):
         self.audit()
         self.assertBooksBalance(unbooked=[port])
 
-    def test_the_audit_lists_subports_only_beyond_their_parents_guarantee(self):
+    def test_the_audit_lists_subports_only_beyond_their_parent(self):
         def listed(*subports):
             self.neutron.make_trunk(self.kept, *subports)
             code, report = self.run_audit_command()
             self.assertEqual(0, code)
-            return {(row['port'], row['parent']) for row in report['unbookable']}
+            return {
+                (row['port'], row['parent']) for row in report['unbookable']}
 
         subports = [self.port(egress=3), self.port(egress=4), self.port()]
         self.assertEqual(set(), listed(*subports))
@@ -152,7 +153,7 @@ class ReportTest(UnbookableTestCase):
             {(port['id'], self.kept['id']) for port in subports[:2]},
             listed(*subports))
 
-    def test_the_upgrade_check_names_the_networks_that_would_refuse_boots(self):
+    def test_the_upgrade_check_names_the_networks_that_refuse_boots(self):
         policy = self.neutron.create_policy(1000)
         self.neutron.create_network('physnet0', policy=policy)
         self.tunnel(max_kbps=1000)

@@ -46,6 +46,18 @@ class SourceCrashTest(CrashTestCase):
         self.assertEqual(set(), self.hypervisors['compute2'].taps)
         self.assertTakesPortsAgain('compute1')
 
+    def test_the_source_starts_while_the_conductor_gives_the_move_up(self):
+        def give_up():
+            instance = self.instance(self.server)
+            instance.task_state = None
+            with self.faults.exempt():
+                instance.save()
+
+        self.crash(moves.LIVE, 'driver live_migration')
+        self.faults.run('driver plug_vifs', give_up)
+        self.restart_host('compute1')
+        self.assertTakesPortsAgain('compute1')
+
     def test_one_whose_guest_has_gone_is_only_reported(self):
         self.crash(moves.LIVE, 'driver live_migration')
         guest = self.hypervisors['compute1'].guests.pop(self.server['id'])
@@ -138,6 +150,15 @@ class SourceCrashTest(CrashTestCase):
 
 
 class DestinationCrashTest(CrashTestCase):
+    def test_an_unshelve_that_had_claimed_nothing_can_be_tried_again(self):
+        self.move(self.server, *moves.SHELVE)
+        unshelve = ('unshelve', {'host': 'compute2'})
+        self.crash(unshelve, 'db Instance.save', by='compute', after=True)
+        self.restart_host('compute2')
+        self.assertEqual(set(), self.placement.consumers())
+        self.move(self.server, *unshelve)
+        self.assertTakesPortsAgain('compute2')
+
     def test_a_claim_is_undone(self):
         self.crash(moves.COLD, 'db ComputeNode.save')
         self.restart_host('compute2')
@@ -154,9 +175,18 @@ class DestinationCrashTest(CrashTestCase):
         self.move(self.server, 'reboot', {'type': 'HARD'})
         self.assertSound(self.kept, self.vf, host='compute2')
 
-    def test_a_revert_that_has_not_left_the_destination_is_reported(self):
+    def test_a_revert_goes_on_when_the_destination_starts(self):
+        for after in (False, True):
+            self.move(self.server, *moves.COLD)
+            self.crash(('revertResize', None), 'driver destroy', after=after)
+            self.restart_host('compute2')
+            self.assertSound(self.kept, self.vf, host='compute1')
+        self.assertTakesPortsAgain('compute1')
+
+    def test_one_that_may_have_called_the_source_is_only_reported(self):
         self.move(self.server, *moves.COLD)
-        self.crash(('revertResize', None), 'driver destroy')
+        self.crash(('revertResize', None), 'db Migration.save', by='compute',
+                   after=True)
         self.restart_host('compute2')
         self.audit()
         self.assertReported('A revert stopped half-way', repair=True)

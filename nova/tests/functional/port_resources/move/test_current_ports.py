@@ -79,7 +79,7 @@ class CurrentPortsTest(moves.MoveTestCase):
             self.move(self.server, finish)
             self.assertSound(self.kept, self.vf, note=finish)
 
-    def test_a_port_deleted_as_its_guest_changes_host_is_freed_afterwards(self):
+    def test_a_port_deleted_as_its_guest_changes_host_is_freed_later(self):
         for move, step, make in (
             (moves.LIVE, 'pre_live_migration', lambda: self.port(egress=5)),
             (moves.LIVE, 'post_live_migration', lambda: self.port(egress=5)),
@@ -104,6 +104,21 @@ class CurrentPortsTest(moves.MoveTestCase):
             self.assertSound(self.kept, self.vf, note=step)
             for hypervisor in self.hypervisors.values():
                 self.assertNotIn(port['id'], hypervisor.taps, step)
+
+    def test_a_live_migration_activates_the_ports_after_a_deleted_one(self):
+        last = self.assertAttaches(self.server, self.port(egress=5))
+        self.faults.run(
+            'driver live_migration',
+            lambda: self.neutron.delete_port(self.kept))
+        self.move(self.server, *moves.LIVE)
+        self.deliver_events()
+        self.audit(passes=1)
+        self.assertSound(self.vf, last, host='compute2')
+
+    def test_the_destination_activates_what_the_source_could_not(self):
+        self.faults.fail('neutron GET /ports/*/bindings/*')
+        self.move(self.server, *moves.LIVE)
+        self.assertSound(self.kept, self.vf, host='compute2')
 
     def test_a_rule_of_zero_stops_no_boot_and_no_move(self):
         ports = [self.port(egress=0), self.port(egress=0, kpps=5)]
