@@ -33,8 +33,9 @@ DELETED = 'deleted'
 
 _ROUND_INTERVAL = 4
 # A server is stuck after this many seconds in one task state. That leaves time
-# for a killed compute to start, and then for three passes of the audit.
-_STUCK = 90
+# for a live migration that is held for a kill, and binds ports in a busy
+# Neutron.
+_STUCK = 150
 # The seconds between two attempts to end a move that a client left half done.
 _RETRY = 20
 _FOLLOW_UPS = {

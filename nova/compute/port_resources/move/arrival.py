@@ -80,6 +80,16 @@ class HostAPI(upstream.NetworkAPI):
             super()._update_port_binding_for_instance(
                 context, instance, host, migration, provider_mappings)
 
+    @override
+    def _update_port_with_migration_profile(
+        self, instance: 'objects.Instance', port_id: str,
+        port_profile: dict[str, object], admin_client: neutron.ClientWrapper,
+    ) -> None:
+        # The move goes on without a port that was deleted since its listing.
+        with contextlib.suppress(neutron_exceptions.PortNotFoundClient):
+            super()._update_port_with_migration_profile(
+                instance, port_id, port_profile, admin_client)
+
 
 def none_if_ports_changed(
     guess: abc.Callable[..., ProviderMapping | None],

@@ -15,6 +15,7 @@ from nova.compute.port_resources import capable_hosts
 from nova.compute.port_resources.move import dead as dead_moves
 from nova.compute.port_resources import recovery
 from nova.compute.port_resources import rpcapi as series_rpcapi
+from nova.compute import power_state
 from nova.compute import vm_states
 import nova.conf
 from nova import context as nova_context
@@ -90,6 +91,11 @@ class PrepareMoveTask:
             self._context, self._report_client, server, even_if_live=False,
         ):
             leftovers.delete_inactive_bindings(self._neutron.admin, ports)
+        elif server.power_state == power_state.NOSTATE:
+            raise exception.MigrationPreCheckError(reason=_(
+                'An earlier live migration was cut short, and the guest is '
+                "not on the server's host. An operator has to repair that."))
+        self._restore_cache(server, ports)
         if not is_live:
             self._avoid_older_hosts(ports)
         self._hand_over(server, deleted, guest_is_gone=False)
@@ -125,6 +131,18 @@ class PrepareMoveTask:
             leftovers.delete_inactive_bindings(self._neutron.admin, staying)
         self._avoid_older_hosts(staying)
         self._hand_over(server, deleted, guest_is_gone=True)
+
+    def _restore_cache(
+        self, server: 'objects.Instance', ports: list[port_demand.Port],
+    ) -> None:
+        """A move takes along only the ports that the info cache lists."""
+        lost = {port['id'] for port in ports} - _cached_port_ids(server)
+        if lost and lost & {row.uuid for row in self._rows()}:
+            LOG.warning(
+                'Rebuilding the info cache, which lacks ports %s.',
+                sorted(lost), instance=server)
+            neutron.API().get_instance_nw_info(
+                self._context, server, force_refresh=True)
 
     def _avoid_older_hosts(self, ports: list[port_demand.Port]) -> None:
         """They cannot bind a port whose guarantee has no provider."""

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """A crash in a move, or before one."""
 
+from nova.compute import power_state
 from nova.tests.functional.port_resources.move import base as moves
 
 SOURCE_STEP = 'driver migrate_disk_and_power_off'
@@ -57,6 +58,18 @@ class SourceCrashTest(CrashTestCase):
         self.faults.run('driver plug_vifs', give_up)
         self.restart_host('compute1')
         self.assertTakesPortsAgain('compute1')
+
+    def test_a_server_whose_guest_has_gone_does_not_move_again(self):
+        self.crash(moves.LIVE, 'driver live_migration')
+        del self.hypervisors['compute1'].guests[self.server['id']]
+        self.restart_host('compute1')
+        server = self.instance(self.server)
+        server.power_state = power_state.NOSTATE  # As the periodic task does.
+        server.save()
+        before = self.placement.allocation(self.server['id'])
+        self.move(self.server, *moves.COLD)
+        self.assertRunsOn(self.server, 'compute1')
+        self.assertEqual(before, self.placement.allocation(self.server['id']))
 
     def test_one_whose_guest_has_gone_is_only_reported(self):
         self.crash(moves.LIVE, 'driver live_migration')

@@ -120,6 +120,27 @@ class CurrentPortsTest(moves.MoveTestCase):
         self.move(self.server, *moves.LIVE)
         self.assertSound(self.kept, self.vf, host='compute2')
 
+    def test_a_port_that_the_info_cache_has_lost_moves_too(self):
+        for move in (moves.LIVE, moves.COLD):
+            self.deliver_events()
+            self.store_cache(self.server, [
+                vif for vif in self.instance(self.server).get_network_info()
+                if vif['id'] != self.vf['id']])
+            self.move(self.server, *move)
+            self.conclude()
+            self.assertSound(self.kept, self.vf, note=move[0])
+
+    def test_a_port_deleted_as_an_evacuation_prepares_it_stays_behind(self):
+        self.force_down('compute1')
+        self.faults.run(
+            f'neutron PUT /ports/{self.vf["id"]}',
+            lambda: self.neutron.delete_port(self.vf))
+        self.move(self.server, 'evacuate', {})
+        self.assertRunsOn(self.server, 'compute2', 'SHUTOFF')
+        self.bring_back('compute1')
+        self.audit()
+        self.assertSound(self.kept, host='compute2', status='SHUTOFF')
+
     def test_a_rule_of_zero_stops_no_boot_and_no_move(self):
         ports = [self.port(egress=0), self.port(egress=0, kpps=5)]
         self.boot(self.port(egress=0, ingress=10), self.direct(0))
