@@ -33,7 +33,10 @@ nova.conf, which names the endpoint of the compute service.
 """),
 ]
 
-cfg.CONF.register_opts(_OPTIONS, GROUP)
+
+def register_opts() -> None:
+    """Not done on import, because Nova has an option of the same name."""
+    cfg.CONF.register_opts(_OPTIONS, GROUP)
 
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:

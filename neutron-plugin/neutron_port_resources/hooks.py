@@ -48,6 +48,7 @@ class _ThreadState(threading.local):
 
 class Hooks:
     def __init__(self) -> None:
+        conf.register_opts()
         self._state = _ThreadState()
         self._placement_session = rest.load_session('placement')
         self._compute_session = rest.load_session('nova')
