@@ -16,6 +16,7 @@ from oslo_log import log as logging
 from typing_extensions import override
 
 from nova.compute.port_resources import guest_unplug
+from nova.compute.port_resources import guest_vifs
 from nova.compute.port_resources.move import provider_match
 from nova.compute.port_resources import recovery
 from nova.compute.port_resources import release as port_release
@@ -79,6 +80,21 @@ class HostAPI(upstream.NetworkAPI):
         else:
             super()._update_port_binding_for_instance(
                 context, instance, host, migration, provider_mappings)
+
+    @override
+    def _build_network_info_model(
+        self, context: nova_context.RequestContext,
+        instance: 'objects.Instance', *args: object, **kwargs: object,
+    ) -> model.NetworkInfo:
+        before = list(instance.get_network_info())
+        vifs = super()._build_network_info_model(
+            context, instance, *args, **kwargs)
+        kept = {vif['id'] for vif in vifs}
+        if dropped := [vif for vif in before if vif['id'] not in kept]:
+            undo.attempt(
+                guest_vifs.unplug_dropped, self._host, context, instance,
+                dropped)
+        return vifs
 
     @override
     def _update_port_with_migration_profile(

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """What a compute host cleans up after moves, above all after a crash."""
 
-import collections
 import contextlib
 import functools
 import typing as ty
@@ -11,10 +10,10 @@ from oslo_log import log as logging
 
 from nova.compute import instance_actions
 from nova.compute.port_resources import allocation as server_allocation
-from nova.compute.port_resources import guest_vifs
 from nova.compute.port_resources.move import arrival
 from nova.compute.port_resources.move import dead as dead_moves
 from nova.compute.port_resources.move import departure
+from nova.compute.port_resources.move import left_behind
 from nova.compute.port_resources import rpcapi as series_rpcapi
 from nova.compute.port_resources import server as local_server
 from nova.compute.port_resources import vf_claim
@@ -25,10 +24,8 @@ import nova.conf
 from nova import context as nova_context
 from nova import exception
 from nova.network import constants
-from nova.network import model
 from nova import objects
 from nova.pci import pf_pins
-from nova.pci import port_claims
 from nova.port_resources import undo
 from nova.scheduler.client.port_resources import api as placement_api
 
@@ -82,6 +79,10 @@ class HostMoves:
         self._abandoned: set[str] = set()
         self.finish_operations = functools.partial(
             departure.finish_operations, host)
+        self.release_devices = functools.partial(
+            left_behind.release_devices, host)
+        self.clean_up_after_move = functools.partial(
+            left_behind.clean_up, host)
 
     def start_up(self, context: nova_context.RequestContext) -> None:
         """Stop the moves on which the last process of this service died.
@@ -123,6 +124,7 @@ class HostMoves:
                     instance_uuid=migration.instance_uuid)
                 if repair and move.is_repairable:
                     undo.attempt(self._repair, context, migration)
+        undo.attempt(left_behind.report_guests, host, context)
 
     def refuses(
         self, context: nova_context.RequestContext,
@@ -163,62 +165,6 @@ class HostMoves:
                     retry_detaches=False, timeout=CONF.rpc_response_timeout)
 
         undo.attempt(ask_destination)
-
-    def release_devices(self, context: nova_context.RequestContext) -> None:
-        """Free the devices that failed moves have left claimed on this host.
-
-        The resource tracker keeps those until their server is deleted.
-        Failures are only logged.
-        """
-        undo.attempt(self._release_devices, context.elevated())
-
-    def clean_up_after_move(
-        self, context: nova_context.RequestContext, server_id: str,
-    ) -> None:
-        """Remove what a dead move has left on a host that lacks the server."""
-        host = self._host
-        self.release_devices(context)
-        with contextlib.suppress(
-            exception.InstanceNotFound, NotImplementedError,
-        ):
-            instance = objects.Instance.get_by_uuid(context, server_id)
-            if self._has_left(context, instance):
-                # A VIF with a device names one on the server's own host.
-                host.driver.unplug_vifs(instance, model.NetworkInfo(
-                    vif for vif in instance.get_network_info()
-                    if not guest_vifs.device_address(vif)))
-
-    def _release_devices(self, context: nova_context.RequestContext) -> None:
-        host, tracker = self._host, self._host.rt
-        # Listed first. A move that begins later claims other devices.
-        held = collections.defaultdict(list)
-        pci_tracker = tracker.pci_tracker
-        for device in pci_tracker.pci_devs if pci_tracker else ():
-            if device.instance_uuid:
-                held[device.instance_uuid].append(device)
-        if not held:
-            return
-        for server_id in held.keys() - set(
-            objects.InstanceList.get_uuids_by_host(context, host.host),
-        ):
-            with contextlib.suppress(exception.InstanceNotFound):
-                instance = objects.Instance.get_by_uuid(
-                    context, server_id, expected_attrs=['pci_devices'])
-                if self._has_left(context, instance):
-                    claims = port_claims.PortClaims(context, instance, tracker)
-                    for device in held[server_id]:
-                        claims.free(device)
-
-    def _has_left(
-        self, context: nova_context.RequestContext,
-        instance: 'objects.Instance',
-    ) -> bool:
-        return not (
-            instance.host == self._host.host or instance.task_state or
-            instance.vm_state == vm_states.BUILDING or
-            server_allocation.active_migrations(
-                context, instance_uuid=instance.uuid, host=self._host.host) or
-            self._power_state(instance) not in (None, power_state.SHUTDOWN))
 
     def _stop_if_died_here(
         self, context: nova_context.RequestContext,
@@ -384,14 +330,8 @@ class HostMoves:
         instance.save()
 
     def _has_guest(self, instance: 'objects.Instance') -> bool:
-        return self._power_state(instance) == _POWER_STATES.get(
-            instance.vm_state, power_state.RUNNING)
-
-    def _power_state(self, instance: 'objects.Instance') -> int | None:
-        try:
-            return self._host.driver.get_info(instance).state
-        except exception.InstanceNotFound:
-            return None
+        return left_behind.guest_state(self._host, instance) == (
+            _POWER_STATES.get(instance.vm_state, power_state.RUNNING))
 
     def _bound_elsewhere(
         self, server: local_server.LocalServer,

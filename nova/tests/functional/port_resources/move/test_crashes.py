@@ -160,6 +160,7 @@ class SourceCrashTest(CrashTestCase):
             self.conclude()
             self.assertNotEqual(source, self.host())
             self.assertSound(self.kept, self.vf, note=pattern)
+        self.assertNotIn('stray-guest', self.stdlog.logger.output)
 
 
 class DestinationCrashTest(CrashTestCase):
@@ -187,6 +188,9 @@ class DestinationCrashTest(CrashTestCase):
         self.settle()
         self.move(self.server, 'reboot', {'type': 'HARD'})
         self.assertSound(self.kept, self.vf, host='compute2')
+        self.audit(passes=1, hosts=['compute1'])
+        self.assertIn('stray-guest', self.stdlog.logger.output)
+        self.assertIn(self.server['id'], self.hypervisors['compute1'].guests)
 
     def test_a_revert_goes_on_when_the_destination_starts(self):
         for after in (False, True):

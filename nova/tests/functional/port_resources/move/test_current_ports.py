@@ -105,6 +105,29 @@ class CurrentPortsTest(moves.MoveTestCase):
             for hypervisor in self.hypervisors.values():
                 self.assertNotIn(port['id'], hypervisor.taps, step)
 
+    def test_a_refresh_that_comes_before_the_event_unplugs_the_port(self):
+        for move, step in (
+            (('reboot', {'type': 'HARD'}), 'db Instance.save'),
+            (moves.COLD, 'db ComputeNode.save'),
+        ):
+            port = self.assertAttaches(self.server, self.port(egress=5))
+            self.deliver_events()
+            self.faults.run(
+                step, lambda port=port: self.neutron.delete_port(port))
+            self.move(self.server, *move)
+            self.conclude()
+            self.deliver_events()
+            self.audit()
+            self.assertSound(self.kept, self.vf, note=move)
+            for hypervisor in self.hypervisors.values():
+                self.assertNotIn(port['id'], hypervisor.taps, move)
+
+    def test_one_that_neutron_gives_no_proof_for_unplugs_nothing(self):
+        self.neutron.service_is_admin = False
+        self.computes['compute1'].manager.network_api.get_instance_nw_info(
+            self.cell_context(), self.instance(self.server))
+        self.assertIn(self.kept['id'], self.hypervisors['compute1'].taps)
+
     def test_a_live_migration_activates_the_ports_after_a_deleted_one(self):
         last = self.assertAttaches(self.server, self.port(egress=5))
         self.faults.run(
