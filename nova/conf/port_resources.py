@@ -66,6 +66,18 @@ and detaches to end. After that it fails, and the server stays as it was.
 Keep this longer than ``[libvirt] device_detach_attempts`` times
 ``device_detach_timeout``. Set this on nova-conductor.
 """),
+    cfg.BoolOpt(
+        'move_to_fit',
+        default=False,
+        help="""
+If a server's host has no room for a port that is being attached, live migrate
+the server to a host that has. The attach answers 409, and the user tries again
+once the server is ACTIVE. Set this on nova-api.
+
+The policy rule ``os_compute_api:os-attach-interfaces:move_to_fit`` says who
+may cause such a migration. A locked server is never moved, and neither is one
+whose flavor has the extra spec ``port_resources:move_to_fit=false``.
+"""),
     cfg.IntOpt(
         'request_timeout',
         default=120,

@@ -10,8 +10,9 @@ from nova_series import sources
 from nova_series import trees
 from nova_series import upstream
 
-# The options come before every layer, as upstream's nova.conf imports them.
-_OUTSIDE = ('nova.conf.', 'nova.tests.')
+# The options and the policy rules come before every layer, as upstream's
+# nova.conf and nova.policies import them.
+_OUTSIDE = ('nova.conf.', 'nova.policies.', 'nova.tests.')
 
 
 def read(checkout: project.Project) -> list[str]:

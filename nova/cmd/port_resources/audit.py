@@ -8,7 +8,9 @@ import typing as ty
 
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
+from nova.cmd.port_resources import over_booked
 from nova.cmd.port_resources import unbookable
+from nova.cmd.port_resources import unmet as unmet_demand
 from nova.compute.port_resources.audit import findings as server_findings
 from nova.compute.port_resources.audit import server_state
 from nova.compute.port_resources.audit import survey as server_survey
@@ -62,6 +64,9 @@ class Suspect:
     # the server, and its ``ServerState.lost_port_ids``.
     at_stake: frozenset[str] = frozenset()
     lost_port_ids: abc.Set[str] = frozenset()
+    # Also from the first read: what a repair would book, and why it could not.
+    forecast: list[tuple[unmet_demand.Unmet, str | None]] = dataclasses.field(
+        default_factory=list)
 
     def look(self) -> server_state.ServerState | None:
         """Read the server again. Returns None if it is gone or busy."""
@@ -86,9 +91,10 @@ class Suspect:
         remaining = {_identity(finding) for finding in self.remaining}
         for finding in self.seen:
             remains = _identity(finding) in remaining
+            fits, obstacle = self._forecast_for(finding)
             note = (
                 self.reasons.get((finding.kind, finding.port)) or
-                self.reasons.get((finding.kind, None)) or
+                self.reasons.get((finding.kind, None)) or obstacle or
                 _ADVICE.get(finding.kind))
             yield {
                 'server': self.server_id,
@@ -98,7 +104,24 @@ class Suspect:
                 'provider_name': names.get(finding.provider or ''),
                 'repaired': not remains,
                 'note': str(note) if remains and note else None,
+                'fits': fits,
             }
+
+    def _forecast_for(
+        self, finding: server_findings.Finding,
+    ) -> tuple[bool | None, str | None]:
+        """Whether there is room for what is lacking, and any obstacle."""
+        for unmet, obstacle in self.forecast:
+            if finding.kind is Kind.NO_PROVIDER:
+                matches = bool(unmet.unmapped) and (
+                    finding.port in unmet.port_ids)
+            else:
+                matches = not unmet.unmapped and (
+                    finding.kind in (Kind.SHORTFALL, Kind.NO_ALLOCATION) and
+                    (finding.provider, finding.resource) in unmet.amounts)
+            if matches:
+                return None if unmet.doubt else not obstacle, obstacle
+        return None, None
 
 
 @dataclasses.dataclass
@@ -138,17 +161,38 @@ def scan(
                 suspects.append(state.instance.uuid)
         # Read these again. An attach can begin and end while a batch is read,
         # and would then be reported as drift.
-        for state in audit.survey.states(suspects):
-            if state.is_settled and (found := audit.findings(state)):
-                result.suspects.append(Suspect(
-                    audit, state.instance.uuid, state.node_id, found,
-                    list(found), at_stake=server_findings.at_stake(state),
-                    lost_port_ids=state.lost_port_ids))
+        result.suspects += _suspects(
+            cloud, audit, audit.survey.states(suspects))
     return result
 
 
+def _suspects(
+    cloud: cloud_module.Cloud, audit: HostAudit,
+    states: abc.Iterable[server_state.ServerState],
+) -> list[Suspect]:
+    """Those with drift, in the order in which to repair them."""
+    in_order = sorted(states, key=unmet_demand.frees_room, reverse=True)
+    suspects = {
+        state.instance.uuid: Suspect(
+            audit, state.instance.uuid, state.node_id, found, list(found),
+            at_stake=server_findings.at_stake(state),
+            lost_port_ids=state.lost_port_ids)
+        for state in in_order
+        if state.is_settled and (found := audit.findings(state))}
+    for node_id in {suspect.node_id for suspect in suspects.values()}:
+        for unmet, obstacle in unmet_demand.forecast(
+            cloud.neutron,
+            (state for state in in_order
+             if state.node_id == node_id and state.instance.uuid in suspects),
+            audit.survey.links[node_id],
+        ):
+            suspects[unmet.server_id].forecast.append((unmet, obstacle))
+    return list(suspects.values())
+
+
 def render(report: abc.Mapping[str, ty.Any]) -> str:
-    drifts = report['drifts']
+    drifts = [d for d in report['drifts'] if d['kind'] != over_booked.KIND]
+    alarms = [d for d in report['drifts'] if d['kind'] == over_booked.KIND]
     summary = _(
         '%(checked)s checked, %(skipped)d skipped as busy. '
         '%(found)s found, %(repaired)d repaired.') % {
@@ -161,6 +205,8 @@ def render(report: abc.Mapping[str, ty.Any]) -> str:
             'Evacuated server %(server)s waits for its source host '
             '%(source_host)s, which frees its part of the allocation when it '
             'comes back. That is no drift.') % row
+    if alarms:
+        summary += '\n\n' + over_booked.render(alarms)
     if report.get('unbookable'):
         summary += '\n\n' + unbookable.render(report['unbookable'])
     if not drifts:

@@ -2,8 +2,10 @@
 """Find hosts and servers across the cells."""
 
 from collections import abc
+import contextlib
 import dataclasses
 import functools
+import re
 
 from oslo_db import exception as db_exceptions
 from oslo_utils import uuidutils
@@ -14,13 +16,18 @@ from nova import exception
 from nova.i18n import _
 from nova.network.port_resources import client as port_client
 from nova import objects
+from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import unbookable
+from nova import servicegroup
 
 DATABASE_FAULTS = (db_exceptions.DBError, sql_exceptions.SQLAlchemyError)
 # The name under which this error was released.
 NotFound = errors.NotFound
+
+# Only a host that is UP takes servers.
+UP, DOWN, DISABLED = HOST_STATES = 'up', 'down', 'disabled'
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +35,14 @@ class Host:
     name: str
     # Targets the host's cell.
     context: nova_context.RequestContext
+    is_up: bool = True
+    is_disabled: bool = False
+
+    @property
+    def state(self) -> str:
+        if not self.is_up:
+            return DOWN
+        return DISABLED if self.is_disabled else UP
 
 
 class Cloud:
@@ -43,12 +58,12 @@ class Cloud:
 
     def hosts(self, name: str | None = None) -> list[Host]:
         """The compute hosts of every cell that answers, or the one named."""
-        hosts = []
+        hosts, is_up = [], servicegroup.API().service_is_up
         for cell in self._cells():
             context = self._target(cell)
             try:
-                names = {
-                    service.host for service in
+                services = {
+                    service.host: service for service in
                     objects.ServiceList.get_by_binary(
                         context, 'nova-compute', include_disabled=True)}
             except DATABASE_FAULTS:
@@ -56,7 +71,8 @@ class Cloud:
                     _('The database of cell %s does not answer.') % cell.uuid)
                 continue
             hosts += [
-                Host(host, context) for host in sorted(names)
+                Host(host, context, is_up(service), service.disabled)
+                for host, service in sorted(services.items())
                 if name in (None, host)]
         if name is not None and not hosts and not self.errors:
             raise errors.NotFound(_('There is no compute host %r.') % name)
@@ -80,6 +96,33 @@ class Cloud:
         host = Host(instance.host, context) if instance.host else None
         return instance, host
 
+    def server_id(self, name_or_id: str) -> str:
+        """The id of the only server that has this id or this name."""
+        with contextlib.suppress(errors.NotFound):
+            return str(self.server(name_or_id)[0].uuid)
+        # The database takes a regular expression, whose dialect varies.
+        pattern = '^' + re.sub('[^A-Za-z0-9]+', '.+', name_or_id) + '$'
+        return _only(_('server'), name_or_id, [
+            server.uuid for cell in self._cells()
+            for server in objects.InstanceList.get_by_filters(
+                self._target(cell),
+                {'display_name': pattern, 'deleted': False}, expected_attrs=[])
+            if server.display_name == name_or_id])
+
+    def port(self, name_or_id: str, project_id: str) -> port_demand.Port:
+        """A port by its id or its name. The project's own ports come first."""
+        if uuidutils.is_uuid_like(name_or_id) and (
+            port := self.neutron.port(name_or_id)
+        ):
+            return port
+        named = {
+            port['id']: port for port in self.neutron.find(
+                'ports', 'name', filter(None, [name_or_id]),
+                fields=port_client.PORT_FIELDS)
+            if port['name'] == name_or_id}
+        own = [id_ for id_ in named if named[id_]['tenant_id'] == project_id]
+        return named[_only(_('port'), name_or_id, own or list(named))]
+
     def _cells(self) -> abc.Iterator['objects.CellMapping']:
         cells = objects.CellMappingList.get_all(self.context)
         return (cell for cell in cells if not cell.is_cell0())
@@ -89,3 +132,14 @@ class Cloud:
     ) -> nova_context.RequestContext:
         with nova_context.target_cell(self.context, cell) as context:
             return context
+
+
+def _only(kind: str, name: str, ids: abc.Sequence[str]) -> str:
+    if len(ids) == 1:
+        return ids[0]
+    message = _(
+        'More than one %(kind)s has the name %(name)r. Give one of these ids: '
+        '%(ids)s') if ids else _(
+        'There is no %(kind)s with the name or id %(name)r.')
+    raise errors.NotFound(
+        message % {'kind': kind, 'name': name, 'ids': ', '.join(sorted(ids))})

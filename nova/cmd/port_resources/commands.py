@@ -10,8 +10,12 @@ from nova.cmd import common as cmd_common
 from nova.cmd.port_resources import audit
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import explain
+from nova.cmd.port_resources import metrics
 from nova.cmd.port_resources import moves
 from nova.cmd.port_resources import output
+from nova.cmd.port_resources import over_booked as over_booked_links
+from nova.cmd.port_resources.plan import planner
+from nova.cmd.port_resources.plan import report as plan_report
 from nova.cmd.port_resources import repair as repair_module
 from nova.cmd.port_resources import usage
 from nova import exception
@@ -20,6 +24,8 @@ from nova.port_resources import errors
 
 OK = 0
 COULD_NOT_LOOK = 1
+WRONG_ARGUMENTS = 2
+# Also for a plan that leaves a server or a deficit behind.
 DRIFT_REMAINS = 3
 NOT_FOUND = 127
 
@@ -28,6 +34,11 @@ Report = dict[str, ty.Any]
 _format_option = cmd_common.args(
     '--format', choices=('table', 'json'), default='table',
     dest='output_format', help='A table for people, or JSON for scripts.')
+_metrics_format_option = cmd_common.args(
+    '--format', choices=('table', 'json', 'prometheus'), default='table',
+    dest='output_format',
+    help="A table for people, JSON for scripts, or metrics for the node "
+         "exporter's textfile collector.")
 _host_option = cmd_common.args(
     '--host', metavar='<host>', dest='host',
     help='Look only at this compute host.')
@@ -39,8 +50,9 @@ class PortResourcesCommands:
 
     @cmd_common.action_description(_(
         "Compare each server's allocation and PCI devices with its ports. "
-        "Exits 0 if they agree or all is repaired, 3 if drift remains, 1 if "
-        "a service did not answer, and 127 for an unknown server or host."))
+        "Exits 0 if they agree or all is repaired, 3 if drift remains or a "
+        "link is over-booked, 1 if a service did not answer, and 127 for an "
+        "unknown server or host."))
     @cmd_common.args(
         '--instance', metavar='<server id>', dest='server_id',
         help='Look only at this server.')
@@ -48,7 +60,7 @@ class PortResourcesCommands:
     @cmd_common.args(
         '--repair', action='store_true', dest='repair', default=False,
         help='Repair what is safe to. Without it, nothing is written.')
-    @_format_option
+    @_metrics_format_option
     def audit(
         self, server_id: str | None = None, host: str | None = None,
         repair: bool = False, output_format: str = 'table',
@@ -68,41 +80,77 @@ class PortResourcesCommands:
                     {'server': server, 'source_host': source}
                     for server, source in result.waiting.items()],
                 'unbookable': result.unbookables,
-                'drifts': dead_moves + [
-                    row for suspect in result.suspects
-                    for row in suspect.rows()],
+                'drifts': [
+                    *dead_moves,
+                    *(row for each in result.suspects for row in each.rows()),
+                    # Last, because a repair may have freed enough.
+                    *over_booked_links.audit(cloud, hosts, server_id)],
             }
 
-        return _run(look, audit.render, output_format)
+        return _run(
+            look, audit.render, output_format, metrics.Metrics.of_audit)
 
     @cmd_common.action_description(_(
-        'Show the capacity, booked and free amounts of each link and each '
-        'shared disk pool.'))
+        'Show how full each link, physical network and shared disk pool is, '
+        'the free VFs of each PF, and what ports request but do not hold.'))
     @_host_option
-    @_format_option
+    @cmd_common.args(
+        '--by-project', action='store_true', dest='by_project', default=False,
+        help="Also show each project's total.")
+    @_metrics_format_option
     def usage(
         self, host: str | None = None, output_format: str = 'table',
+        by_project: bool = False,
     ) -> int:
-        def look(cloud: cloud_module.Cloud) -> dict[str, ty.Any]:
-            hosts = cloud.hosts(host)
-            return {
-                'links': usage.collect(cloud, hosts),
-                'disk_pools': usage.collect_disk_pools(cloud, hosts)}
-
-        return _run(look, usage.render, output_format)
+        return _run(
+            lambda cloud: usage.report(cloud, cloud.hosts(host), by_project),
+            usage.render, output_format, metrics.Metrics.of_usage)
 
     @cmd_common.action_description(_(
         "Show why a port does or does not fit on each link of a server's "
         "host. Nothing is written."))
-    @cmd_common.args('server_id', metavar='SERVER', help="The server's id.")
-    @cmd_common.args('port_id', metavar='PORT', help="The port's id.")
+    @cmd_common.args(
+        'server_id', metavar='SERVER', help="The server's name or id.")
+    @cmd_common.args('port_id', metavar='PORT', help="The port's name or id.")
+    @cmd_common.args(
+        '--any-host', action='store_true', dest='any_host', default=False,
+        help='Also list the hosts that could take the server with the port.')
     @_format_option
     def explain(
         self, server_id: str, port_id: str, output_format: str = 'table',
+        any_host: bool = False,
     ) -> int:
         return _run(
-            lambda cloud: explain.dry_run(cloud, server_id, port_id),
+            lambda cloud: explain.dry_run(cloud, server_id, port_id, any_host),
             explain.render, output_format)
+
+    @cmd_common.action_description(_(
+        'Find a destination for each server that has to move, and print the '
+        'commands. Nothing is written. Exits 0 if all fit, 3 if not, 1 if a '
+        'service did not answer, and 127 for an unknown host.'))
+    @cmd_common.args(
+        '--drain', metavar='<host>', dest='drain',
+        help='Move every server off this compute host.')
+    @cmd_common.args(
+        '--over-booked', action='store_true', dest='over_booked',
+        default=False, help='Move enough servers to clear every deficit.')
+    @_format_option
+    def plan(
+        self, drain: str | None = None, over_booked: bool = False,
+        output_format: str = 'table',
+    ) -> int:
+        if (drain is not None) == over_booked:
+            output.say(_('Give either --drain <host> or --over-booked.'))
+            return WRONG_ARGUMENTS
+
+        def look(cloud: cloud_module.Cloud) -> Report:
+            if over_booked:
+                return plan_report.build(planner.clear_over_booked(cloud))
+            hosts = cloud.hosts(drain)
+            return plan_report.build(
+                planner.drain(cloud, hosts[0])) if hosts else {}
+
+        return _run(look, plan_report.render, output_format)
 
 
 def _hosts(
@@ -121,8 +169,16 @@ def _hosts(
 def _run(
     look: abc.Callable[[cloud_module.Cloud], Report],
     render: abc.Callable[[Report], str], output_format: str,
+    measure: abc.Callable[[metrics.Metrics, Report], str] | None = None,
 ) -> int:
     output.keep_logs_out_of_results()
+    try:
+        gauges = metrics.Metrics() if output_format == 'prometheus' else None
+    except ImportError:
+        output.say(_(
+            'This format needs the prometheus_client library. Install Nova '
+            'with the "prometheus" extra, or install prometheus-client.'))
+        return COULD_NOT_LOOK
     cloud = cloud_module.Cloud()
     report: Report = {}
     status = COULD_NOT_LOOK
@@ -131,20 +187,25 @@ def _run(
     except errors.NotFound as error:
         cloud.errors.append(str(error))
         status = NOT_FOUND
-    except exception.PortServiceUnavailable as outage:
-        cloud.errors.append(outage.format_message())
+    except exception.NovaException as error:
+        cloud.errors.append(error.format_message())
     except cloud_module.DATABASE_FAULTS as error:
         cloud.errors.append(
             _('A database does not answer (%s).') % type(error).__name__)
 
-    if output_format == 'json':
-        print(jsonutils.dumps({**report, 'errors': cloud.errors}, indent=2))
+    whole = {**report, 'errors': cloud.errors}
+    if gauges and measure:
+        print(measure(gauges, whole))
+    elif output_format == 'json':
+        print(jsonutils.dumps(whole, indent=2))
     elif report:
         print(render(report))
     for message in cloud.errors:
         output.say(message)
     if cloud.errors:
         return status
-    if any(not drift['repaired'] for drift in report.get('drifts', ())):
+    if report.get('blocked') or report.get('over_booked') or any(
+        not drift['repaired'] for drift in report.get('drifts', ())
+    ):
         return DRIFT_REMAINS
     return OK

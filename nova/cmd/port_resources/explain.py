@@ -4,10 +4,11 @@
 from collections import abc
 import typing as ty
 
-from oslo_utils import uuidutils
-
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
+from nova.cmd.port_resources.plan import destinations as plan_destinations
+from nova.cmd.port_resources.plan import report as plan_report
+from nova.cmd.port_resources.plan import request as plan_request
 from nova.compute import vm_states
 from nova.i18n import _
 from nova.network import model
@@ -16,7 +17,6 @@ from nova.network.port_resources import vf_binding
 from nova.network.port_resources import vf_supply
 from nova import objects
 from nova.port_resources import demand as port_demand
-from nova.port_resources import errors
 from nova.scheduler.client.port_resources import candidates as port_candidates
 from nova.scheduler.client.port_resources import providers as link_providers
 from nova.scheduler.client.port_resources import unbookable
@@ -26,13 +26,11 @@ _ATTACHABLE = (vm_states.ACTIVE, vm_states.PAUSED, vm_states.STOPPED)
 
 def dry_run(
     cloud: cloud_module.Cloud, server_id: str, port_id: str,
+    any_host: bool = False,
 ) -> dict[str, ty.Any]:
-    instance, host = cloud.server(server_id)
-    port = cloud.neutron.port(port_id) if (
-        uuidutils.is_uuid_like(port_id)) else None
-    if port is None:
-        raise errors.NotFound(
-            _('There is no port with the id %r.') % port_id)
+    """The server and the port may also be given by their names."""
+    instance, host = cloud.server(cloud.server_id(server_id))
+    port = cloud.port(port_id, instance.project_id)
     with port_client.reporting_outage():
         port = unbookable.admitted(cloud.context, cloud.neutron.admin, port)
     demand = port_demand.PortDemand.from_port(port)
@@ -44,7 +42,7 @@ def dry_run(
         rows = _Walk(cloud, host, node, port).rows()
         if not any(row['fits'] for row in rows):
             obstacles.append(_('the host cannot honour the guarantee'))
-    return {
+    report = {
         'server': instance.uuid,
         'host': instance.host,
         'port': port['id'],
@@ -53,6 +51,28 @@ def dry_run(
         'obstacles': obstacles,
         'links': rows,
     }
+    if any_host:
+        report |= _other_hosts(cloud, host, instance, port)
+    return report
+
+
+def _other_hosts(
+    cloud: cloud_module.Cloud, host: cloud_module.Host | None,
+    instance: 'objects.Instance', port: port_demand.Port,
+) -> dict[str, ty.Any]:
+    """The hosts that could take the server together with the port."""
+    blockers, names = plan_destinations.Blockers(), []
+    progress = output.Progress()
+    if host:
+        for found in plan_destinations.Destinations(cloud).find(
+            plan_request.read(cloud, host.context, instance, port), blockers,
+        ):
+            names.append(found.host.host)
+            progress.report(_('Hosts that fit so far: %d') % len(names))
+    return {
+        'hosts': list(dict.fromkeys(names)),
+        'blockers': plan_report.blocker_rows(blockers),
+        **plan_report.caveats()}
 
 
 def render(report: abc.Mapping[str, ty.Any]) -> str:
@@ -72,6 +92,15 @@ def render(report: abc.Mapping[str, ty.Any]) -> str:
         lines.append(
             _('The attach would be refused: %s.') %
             '; '.join(report['obstacles']))
+    if 'hosts' in report:
+        lines.append(_(
+            'Other hosts that could take the server with the port, the best '
+            'first: %s.') % (', '.join(report['hosts']) or _('none')))
+        if report['blockers']:
+            lines.append(output.table(
+                ['Port', 'Resource', 'Why other hosts cannot', 'Hosts'],
+                map(plan_report.blocker_cells, report['blockers'])))
+        lines.append(plan_report.render_caveats(report))
     return '\n'.join(lines)
 
 

@@ -8,6 +8,7 @@ import typing as ty
 import oslo_messaging as messaging
 
 from nova.cmd.port_resources import cloud as cloud_module
+from nova.cmd.port_resources import output
 from nova.compute.port_resources.audit import survey as server_survey
 from nova.compute.port_resources.move import dead as dead_moves
 from nova.compute.port_resources import rpcapi as series_rpcapi
@@ -41,7 +42,7 @@ def audit(
     server_id: str | None, repair: bool,
 ) -> abc.Iterator[dict[str, ty.Any]]:
     """A row for each dead move, in the form of the audit's other rows."""
-    for host in hosts:
+    for host in output.with_progress(hosts, _('Reading the moves of host')):
         found = remaining = _find(cloud, host, server_id)
         if repair and any(move.is_repairable for move in found.values()):
             with contextlib.suppress(messaging.MessagingException):
@@ -61,6 +62,7 @@ def audit(
                 'provider_name': None,
                 'repaired': uuid not in remaining,
                 'note': _cure(remaining[uuid]) if uuid in remaining else None,
+                'fits': None,
             }
 
 

@@ -5,12 +5,15 @@ from collections import abc
 import logging
 import sys
 import time
+import typing as ty
 
 import prettytable
 
 from nova.i18n import _
 
 PROGRESS_SECONDS = 2
+
+_Item = ty.TypeVar('_Item')
 
 
 def say(message: str) -> None:
@@ -56,3 +59,14 @@ class Progress:
         if time.monotonic() - self._last >= PROGRESS_SECONDS:
             self._last = time.monotonic()
             say(message)
+
+
+def with_progress(
+    items: abc.Sequence[_Item], what: str,
+) -> abc.Iterator[_Item]:
+    """Go through the items, and say how far that has got if it is slow."""
+    progress = Progress()
+    for number, item in enumerate(items, 1):
+        progress.report(_('%(what)s %(number)d of %(count)d') % {
+            'what': what, 'number': number, 'count': len(items)})
+        yield item

@@ -32,18 +32,8 @@ def book(
     if demand is None:
         raise errors.PortChanged(port_id)
     port = next(p for p in state.ports if p['id'] == port_id)
-    node_links = link_providers.read(placement, state.node_id)
-    device = state.device_of(port_id)
-    parent = server_findings.parent_of(device) if device else None
-    mapping = demand.mapping
-    for group in port_segments.demand_on_host(
-        neutron, port, demand,
-        {trait for link in node_links for trait in link.traits},
-    ).groups:
-        if group.id not in mapping:
-            mapping[group.id] = choose(group, node_links, port, parent).id
-    mapped = demand.mapped_to(mapping)
-
+    mapped = with_providers(
+        neutron, state, demand, link_providers.read(placement, state.node_id))
     demands = [mapped if d is demand else d for d in state.demands]
     shortfall = dataclasses.replace(state, demands=demands).drift.shortfall
     held = state.allocation
@@ -54,6 +44,28 @@ def book(
         **(port.get(constants.BINDING_PROFILE) or {}),
         constants.ALLOCATION: mapped.profile_allocation}
     neutron.update(port, {constants.BINDING_PROFILE: profile})
+
+
+def with_providers(
+    neutron: port_client.PortClient, state: server_state.ServerState,
+    demand: port_demand.PortDemand,
+    node_links: abc.Sequence[link_providers.Link],
+) -> port_demand.PortDemand:
+    """Give each group the provider that carries it. Nothing is written.
+
+    :raises: UncertainProvider.
+    """
+    port = next(p for p in state.ports if p['id'] == demand.port_id)
+    device = state.device_of(demand.port_id)
+    parent = server_findings.parent_of(device) if device else None
+    mapping = demand.mapping
+    for group in port_segments.demand_on_host(
+        neutron, port, demand,
+        {trait for link in node_links for trait in link.traits},
+    ).groups:
+        if group.id not in mapping:
+            mapping[group.id] = choose(group, node_links, port, parent).id
+    return demand.mapped_to(mapping)
 
 
 def choose(

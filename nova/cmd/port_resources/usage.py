@@ -3,34 +3,236 @@
 
 import collections
 from collections import abc
+import functools
 import typing as ty
 
 import os_resource_classes as orc
 
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
+from nova.cmd.port_resources import unmet as unmet_demand
+from nova.compute.port_resources.audit import findings as server_findings
 from nova.compute.port_resources.audit import survey as server_survey
+from nova import exception
 from nova.i18n import _
+from nova.network.port_resources import segments as port_segments
+from nova.network.port_resources import vf_binding
+from nova import objects
+from nova.objects import fields
 from nova.port_resources import demand as port_demand
 from nova.scheduler.client.port_resources import providers as link_providers
 
 BAR_WIDTH = 20
-_UNITS = {**port_demand.UNITS, orc.DISK_GB: 'GB'}
+UNITS = {**port_demand.UNITS, orc.DISK_GB: 'GB'}
+# What stands for the physical network of a link that carries tunnels.
+TUNNELS = '(tunnels)'
+
+Row = dict[str, ty.Any]
+
+_PHYSNET = 'provider:physical_network'
+_VF_TYPES = (fields.PciDeviceType.SRIOV_VF, fields.PciDeviceType.VDPA)
+_HEADINGS = ['Unit', 'Capacity', 'Booked', 'Free', 'Deficit', 'Demand']
+
+
+def report(
+    cloud: cloud_module.Cloud, hosts: abc.Sequence[cloud_module.Host],
+    by_project: bool = False,
+) -> dict[str, list[Row]]:
+    reading = _Reading(cloud)
+    for host in output.with_progress(hosts, _('Host')):
+        reading.add(host)
+    found = {
+        'links': reading.links,
+        'pfs': reading.pfs,
+        'physical_networks': reading.physical_networks(),
+        'demand': reading.demand,
+        'disk_pools': collect_disk_pools(cloud, hosts),
+    }
+    if by_project:
+        found['projects'] = reading.projects()
+    return found
 
 
 def collect(
     cloud: cloud_module.Cloud, hosts: abc.Sequence[cloud_module.Host],
-) -> list[dict[str, ty.Any]]:
-    rows, progress = [], output.Progress()
-    for number, host in enumerate(hosts, 1):
-        progress.report(_('Host %(number)d of %(hosts)d') % {
-            'number': number, 'hosts': len(hosts)})
-        rows += [
-            {'host': host.name, **_row(link, resource_class)}
-            for node in server_survey.nodes_of(host.context, host.name)
-            for link in link_providers.read(cloud.placement, node.uuid)
-            for resource_class in sorted(link.capacity)]
-    return rows
+) -> list[Row]:
+    return report(cloud, hosts)['links']
+
+
+class _Reading:
+    """The rows of the hosts that have been read so far.
+
+    Without Neutron it notes the error, and goes on with the demand unknown.
+    """
+
+    def __init__(self, cloud: cloud_module.Cloud) -> None:
+        self._cloud = cloud
+        self._knows_demand = True
+        self._project_of: dict[str, str | None] = {}
+        self.links: list[Row] = []
+        self.pfs: list[Row] = []
+        self.demand: list[Row] = []
+
+    def add(self, host: cloud_module.Host) -> None:
+        survey = server_survey.Survey(
+            host.context, self._cloud.placement, self._cloud.neutron,
+            host.name)
+        # Placement first, because its outage has to end the command.
+        links = survey.links
+        demand = self._demand_on(host, survey)
+        self.demand += demand
+        for node in survey.nodes:
+            pfs = _pfs(host, node)
+            self.pfs += pfs
+            self.links += [
+                self._link_row(host, link, name, pfs, demand)
+                for link in links[node.uuid]
+                for name in sorted(link.capacity)]
+
+    def physical_networks(self) -> list[Row]:
+        totals: dict[tuple[str, str], collections.Counter[str]] = (
+            collections.defaultdict(collections.Counter))
+        for row in self.links:
+            if row['physical_network']:
+                total = totals[row['physical_network'], row['resource']]
+                for key in ('capacity', 'booked', 'deficit'):
+                    total[key] += row[key]
+                if row['host_state'] == cloud_module.UP:
+                    total['free'] += row['free']
+        for row in self.demand:
+            if row['physical_network']:
+                total = totals[row['physical_network'], row['resource']]
+                total['demand'] += row['amount']
+        return [
+            {'physical_network': physnet, 'resource': name,
+             **{key: total[key]
+                for key in ('capacity', 'booked', 'free', 'deficit')},
+             'demand': total['demand'] if self._knows_demand else None}
+            for (physnet, name), total in sorted(totals.items())]
+
+    def projects(self) -> list[Row]:
+        placement = self._cloud.placement
+        booked: collections.Counter[tuple[str, str]] = collections.Counter()
+        for provider in output.with_progress(
+            sorted({row['provider'] for row in self.links if row['booked']}),
+            _('Link'),
+        ):
+            for consumer, resources in placement.holdings(provider).items():
+                project = self._project_of.get(consumer) or (
+                    placement.allocation(consumer).project_id)
+                booked.update({
+                    (project, name): amount
+                    for name, amount in resources.items()
+                    if project and name in port_demand.NETWORK_CLASSES})
+        demand: collections.Counter[tuple[str, str]] = collections.Counter()
+        for row in self.demand:
+            demand[row['project'], row['resource']] += row['amount']
+        return [
+            {'project': key[0], 'resource': key[1], 'booked': booked[key],
+             'demand': demand[key] if self._knows_demand else None}
+            for key in sorted({*booked, *demand})]
+
+    def _link_row(
+        self, host: cloud_module.Host, link: link_providers.Link, name: str,
+        pfs: abc.Iterable[Row], demand: abc.Iterable[Row],
+    ) -> Row:
+        named = vf_binding.Link.from_name(link.name)
+        free_vfs = [
+            row['free_vfs'] for row in pfs
+            if named and named.pf and row['pf'] == named.pf]
+        wanted = sum(
+            row['amount'] for row in demand
+            if (row['provider'], row['resource']) == (link.id, name))
+        return {
+            'host': host.name, **_row(link, name),
+            'demand': wanted if self._knows_demand else None,
+            'free_vfs': sum(free_vfs) if free_vfs else None,
+            'physical_network': self._physnet(link.traits),
+            'host_state': host.state}
+
+    def _demand_on(
+        self, host: cloud_module.Host, survey: server_survey.Survey,
+    ) -> list[Row]:
+        rows: list[Row] = []
+        try:
+            for state in survey.states(
+                survey.server_ids() if self._knows_demand else [],
+            ):
+                self._project_of[state.instance.uuid] = (
+                    state.allocation.project_id)
+                links = survey.links[state.node_id]
+                for unmet in unmet_demand.of_server(
+                    self._cloud.neutron, state, links,
+                ) if state.is_settled else ():
+                    rows += self._demand_rows(host, unmet, links)
+        except exception.PortServiceUnavailable as outage:
+            self._give_up_demand(outage)
+        return rows
+
+    def _demand_rows(
+        self, host: cloud_module.Host, unmet: unmet_demand.Unmet,
+        links: unmet_demand.Links,
+    ) -> list[Row]:
+        traits = {link.id: link.traits for link in links}
+        parts: list[tuple[str | None, abc.Set[str], str, int]] = [
+            (provider, traits[provider], name, amount)
+            for (provider, name), amount in sorted(unmet.amounts.items())]
+        if unmet.doubt:
+            parts = [
+                (None, group.traits, name, amount) for group in unmet.unmapped
+                for name, amount in sorted(group.resources.items())]
+        return [
+            {'host': host.name, 'project': unmet.project_id,
+             'server': unmet.server_id, 'port': ','.join(unmet.port_ids),
+             'provider': provider, 'physical_network': self._physnet(required),
+             'resource': name, 'amount': amount}
+            for provider, required, name, amount in parts]
+
+    def _physnet(self, traits: abc.Set[str]) -> str | None:
+        """A link that carries tunnels too counts for its physical network."""
+        found = port_segments.link_traits(traits)
+        for trait in sorted(found - {port_demand.TUNNEL_TRAIT}):
+            return self._physnet_names.get(trait) or (
+                trait.removeprefix(port_demand.PHYSNET_TRAIT_PREFIX).lower())
+        return TUNNELS if found else None
+
+    @functools.cached_property
+    def _physnet_names(self) -> dict[str, str]:
+        """A trait has lost the case and the punctuation of the name."""
+        try:
+            networks = self._cloud.neutron.every(
+                'networks', ['id', _PHYSNET, 'segments'],
+            ) if self._knows_demand else []
+        except exception.PortServiceUnavailable as outage:
+            self._give_up_demand(outage)
+            return {}
+        return {
+            port_demand.physnet_trait(name): name for network in networks
+            for segment in network.get('segments') or [network]
+            if (name := segment.get(_PHYSNET))}
+
+    def _give_up_demand(
+        self, outage: exception.PortServiceUnavailable,
+    ) -> None:
+        self._knows_demand = False
+        self._cloud.errors.append(
+            _('The demand is unknown. %s') % outage.format_message())
+
+
+def _pfs(host: cloud_module.Host, node: 'objects.ComputeNode') -> list[Row]:
+    vfs = collections.defaultdict(list)
+    for device in objects.PciDeviceList.get_by_compute_node(
+        host.context, node.id,
+    ):
+        if device.dev_type in _VF_TYPES and device.parent_addr:
+            vfs[device.parent_addr].append(device)
+    return [
+        {'host': host.name, 'address': address,
+         'pf': next(filter(None, map(server_findings.parent_of, found)), None),
+         'vfs': len(found), 'free_vfs': sum(
+             vf.status == fields.PciDeviceStatus.AVAILABLE for vf in found),
+         'host_state': host.state}
+        for address, found in sorted(vfs.items())]
 
 
 def collect_disk_pools(
@@ -61,24 +263,55 @@ def _row(link: link_providers.Link, resource_class: str) -> dict[str, ty.Any]:
         'capacity': link.capacity[resource_class],
         'booked': link.booked[resource_class],
         'free': link.free(resource_class),
+        'deficit': link.deficit(resource_class),
     }
 
 
 def render(report: abc.Mapping[str, ty.Any]) -> str:
-    parts = [
-        _table('Link', report['links']) if report['links'] else
-        _('No provider offers bandwidth or packet rate.')]
-    if report.get('disk_pools'):
-        parts.append(_table('Disk pool', report['disk_pools']))
+    parts = [_('No provider offers bandwidth or packet rate.')]
+    if rows := report['links']:
+        parts = [output.table(
+            ['Link', *_HEADINGS, 'Use'],
+            ([_marked(row['provider_name'], row), *_amounts(row),
+              bar(row['booked'], row['capacity'])] for row in rows))]
+    if rows := report.get('pfs'):
+        parts.append(output.table(
+            ['Host', 'PF', 'Address', 'VFs', 'Free VFs'],
+            ([_marked(row['host'], row), row['pf'], row['address'], row['vfs'],
+              row['free_vfs']] for row in rows)))
+    if rows := report.get('physical_networks'):
+        parts.append(output.table(
+            ['Physical network', *_HEADINGS],
+            ([row['physical_network'], *_amounts(row)] for row in rows)))
+    if rows := report.get('projects'):
+        parts.append(output.table(
+            ['Project', 'Unit', 'Booked', 'Demand'],
+            ([row['project'], UNITS[row['resource']], row['booked'],
+              row['demand']] for row in rows)))
+    if rows := report.get('disk_pools'):
+        parts.append(output.table(
+            ['Disk pool', *_HEADINGS[:-1], 'Use'],
+            ([row['provider_name'], *_amounts(row)[:-1],
+              bar(row['booked'], row['capacity'])] for row in rows)))
+    if any(_marked('', row) for row in report['links']):
+        parts.append(_(
+            'The free totals leave out the hosts that are down or disabled.'))
+    if report.get('demand'):
+        parts.append(_(
+            'Demand is what bound ports request but do not hold. "nova-manage '
+            'port_resources audit" says which of them will not fit.'))
     return '\n'.join(parts)
 
 
-def _table(kind: str, rows: abc.Iterable[abc.Mapping[str, ty.Any]]) -> str:
-    return output.table(
-        [kind, 'Unit', 'Capacity', 'Booked', 'Free', 'Use'],
-        ([row['provider_name'], _UNITS.get(row['resource'], row['resource']),
-          row['capacity'], row['booked'], row['free'],
-          bar(row['booked'], row['capacity'])] for row in rows))
+def _amounts(row: Row) -> list[object]:
+    return [
+        UNITS.get(row['resource'], row['resource']),
+        *(row.get(heading.lower()) for heading in _HEADINGS[1:])]
+
+
+def _marked(name: str, row: Row) -> str:
+    state = row.get('host_state', cloud_module.UP)
+    return name if state == cloud_module.UP else f'{name} ({state})'
 
 
 def bar(booked: int, capacity: int) -> str:

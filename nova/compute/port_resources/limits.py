@@ -68,11 +68,12 @@ class ProjectLimits:
 
     def require_room(
         self, placement: placement_api.Placement, wanted: ByClass,
-        is_booked: bool = False,
+        is_booked: bool = False, times: int = 1,
     ) -> int | None:
         """Refuse amounts that take the project over a limit.
 
         :param is_booked: whether the project's usage includes them already.
+        :param times: how many times they have to fit.
         :returns: how many times they fit, or None if no limit applies.
         :raises: PortLimitExceeded, which the API answers with 403.
         """
@@ -92,9 +93,9 @@ class ProjectLimits:
             _('class:%(name)s has a limit of %(limit)d and a usage of '
               '%(usage)d, and the request adds %(wanted)d') % {
                   'name': name, 'limit': most, 'usage': usage[name],
-                  'wanted': wanted[name]}
+                  'wanted': times * wanted[name]}
             for name, most in limits.items()
-            if usage[name] + wanted[name] > most
+            if usage[name] + times * wanted[name] > most
         ]:
             raise exception.PortLimitExceeded(
                 _('Project %(project)s would be over its limit: %(details)s.')
@@ -121,11 +122,8 @@ def servers_that_fit(
                 wanted.update(network_demand.to_book(context, network))
         if not wanted:
             return max_count
-        limits = ProjectLimits.read(str(context.project_id))
-        placement = unbookable.shared_placement(context)
-        limits.require_room(
-            placement, {name: n * min_count for name, n in wanted.items()})
-        fitting = limits.require_room(placement, wanted)
+        fitting = ProjectLimits.read(str(context.project_id)).require_room(
+            unbookable.shared_placement(context), wanted, times=min_count)
         return min(max_count, fitting or max_count)
     except exception.PortServiceUnavailable as outage:
         LOG.warning('Leaving the limits on guarantees to nova-conductor: %s',

@@ -112,6 +112,14 @@ class PortClient:
                         raise
         return found
 
+    def every(
+        self, collection: str, fields: abc.Sequence[str],
+    ) -> list[dict[str, ty.Any]]:
+        """A whole collection."""
+        with _reading():
+            fetch = getattr(self.admin, f'list_{collection}')
+            return fetch(fields=list(fields))[collection]
+
     def first(
         self, collection: str, limit: int, **filters: object,
     ) -> list[dict[str, ty.Any]]:

@@ -65,7 +65,7 @@ class CandidateWalk:
         except errors.DoesNotFit as misfit:
             instance = self._server.instance
             refusal = attach_errors.refusal(
-                instance.uuid, self._demand, misfit.causes)
+                instance.uuid, self._demand, misfit.causes, self._port)
             LOG.info(
                 'Refused on node %s: %s', instance.node, refusal,
                 instance=instance)

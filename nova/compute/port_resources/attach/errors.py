@@ -21,6 +21,13 @@ _CAUSES = {
         'the name of the resource provider gives no parent interface'),
 }
 
+_LACK_OF_ROOM = frozenset({
+    errors.Cause.NO_BANDWIDTH, errors.Cause.NO_PACKET_RATE,
+    errors.Cause.NO_FREE_VF})
+# An exception's keyword arguments cross RPC with it.
+_PORT_KEY = 'port_without_room'
+_PORT_FIELDS = ('id', 'network_id', 'resource_request')
+
 # Errors whose words are meant for the tenant.
 _TOLD_AS_THEY_ARE = (
     exception.AttachInterfaceNotSupported,
@@ -57,7 +64,7 @@ def is_for_tenant(error: Exception) -> bool:
 
 def refusal(
     server_id: str, demand: port_demand.PortDemand,
-    causes: abc.Iterable[errors.Cause],
+    causes: abc.Iterable[errors.Cause], port: port_demand.Port | None = None,
 ) -> exception.Invalid:
     """Build the error for a port that does not fit on the host.
 
@@ -68,11 +75,19 @@ def refusal(
         exception.InterfaceAttachPciClaimFailed
         if errors.Cause.NO_FREE_VF in causes
         else exception.InterfaceAttachResourceAllocationFailed)
+    details = {}
+    if port and _LACK_OF_ROOM.issuperset(causes):
+        details[_PORT_KEY] = {key: port.get(key) for key in _PORT_FIELDS}
     return kind(_('%(opening)s of %(port)s: %(causes)s.') % {
         'opening': kind(instance_uuid=server_id).format_message(),
         'port': demand.label(),
         'causes': '; '.join(str(_CAUSES[cause]) for cause in causes),
-    })
+    }, **details)
+
+
+def port_without_room(error: Exception) -> port_demand.Port | None:
+    """The port of a refusal, if all that its host lacks is room for it."""
+    return getattr(error, 'kwargs', {}).get(_PORT_KEY)
 
 
 def wrong_state(

@@ -2,12 +2,14 @@
 """Check in the API that the server's host can do the requested attach."""
 
 from collections import abc
+import contextlib
 import functools
 import typing as ty
 
 from oslo_log import log as logging
 import oslo_messaging as messaging
 
+from nova.compute.port_resources.attach import errors as attach_errors
 from nova.compute.port_resources import limits as project_limits
 from nova.compute.port_resources import network_demand
 from nova.compute.port_resources import rpcapi as series_rpcapi
@@ -15,6 +17,7 @@ from nova.compute import rpcapi as compute_rpcapi
 from nova.compute import utils as compute_utils
 import nova.conf
 from nova import context as nova_context
+from nova.db.main import api as main_db
 from nova import exception
 from nova.i18n import _
 from nova.network.port_resources import client as port_client
@@ -29,6 +32,9 @@ LOG = logging.getLogger(__name__)
 # The compute service versions from which stock Nova attaches such ports.
 MIN_VERSION_FOR_RESOURCE_REQUEST = 55
 MIN_VERSION_FOR_REQUEST_GROUPS = 60
+
+# Of the column that holds an instance action's message.
+_MESSAGE_LENGTH = 255
 
 _Attach = abc.Callable[..., ty.Any]
 
@@ -106,6 +112,7 @@ def reports_failures(attach: _Attach) -> _Attach:
             told = _for_tenant(error)
             try:
                 _record(context, instance, told)
+                _give_cause(context, instance, told)
             except Exception:
                 LOG.exception('Could not record the failed attach.')
             if told is error:
@@ -176,3 +183,26 @@ def _record(
             action=fields.NotificationAction.INTERFACE_ATTACH,
             phase=fields.NotificationPhase.ERROR,
             source=fields.NotificationSource.API, exception=error)
+
+
+def _give_cause(
+    context: nova_context.RequestContext, instance: 'objects.Instance',
+    error: Exception,
+) -> None:
+    """Replace the action's message, which upstream sets to just "Error".
+
+    By default a tenant sees that message, but not the details of an event.
+    """
+    if not (
+        attach_errors.is_for_tenant(error) or
+        isinstance(error, exception.InterfaceAttachFailed)
+    ):
+        return
+    message = ty.cast(exception.NovaException, error).format_message()
+    if len(message) > _MESSAGE_LENGTH:
+        # The cause comes last.
+        message = '...' + message[3 - _MESSAGE_LENGTH:]
+    with contextlib.suppress(exception.InstanceActionNotFound):
+        main_db.action_finish(context, {
+            'instance_uuid': instance.uuid, 'request_id': context.request_id,
+            'message': message})

@@ -111,6 +111,8 @@ class AllocationAudit:
 
     def _run(self, context: nova_context.RequestContext) -> None:
         survey = self._survey(context)
+        for link in survey.over_booked():
+            LOG.warning('Port resource drift: %s', link)
         lost_ports = {
             state.instance.uuid: state.lost_port_ids
             for state in survey.states(survey.server_ids())

@@ -5,10 +5,12 @@ import collections
 from collections import abc
 import dataclasses
 import functools
+import itertools
 
 import os_resource_classes as orc
 
 from nova.compute.port_resources import allocation as server_allocation
+from nova.compute.port_resources.audit import over_booked as over_booked_links
 from nova.compute.port_resources.audit import server_state
 from nova.compute import utils as compute_utils
 from nova import context as nova_context
@@ -16,6 +18,7 @@ from nova import exception
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import journal
 from nova.network.port_resources import neutron_view
+from nova.network.port_resources import zero_rules
 from nova import objects
 from nova.objects import fields
 from nova.port_resources import amounts as allocation_amounts
@@ -62,6 +65,23 @@ class Survey:
         self._nodes = {
             node.hypervisor_hostname: node for node in nodes_of(context, host)}
         self._disk_providers: dict[str, list[str]] = {}
+
+    @property
+    def nodes(self) -> list['objects.ComputeNode']:
+        return list(self._nodes.values())
+
+    @functools.cached_property
+    def links(self) -> dict[str, list[link_providers.Link]]:
+        """Each node's links by the node's id, as they were at the first use.
+        """
+        return {
+            node.uuid: link_providers.read(self._placement, node.uuid)
+            for node in self.nodes}
+
+    def over_booked(self) -> list[over_booked_links.OverBooked]:
+        return over_booked_links.find(
+            self._context, self._placement, self._neutron,
+            itertools.chain.from_iterable(self.links.values()))
 
     def server_ids(self) -> list[str]:
         return objects.InstanceList.get_uuids_by_host(
@@ -183,12 +203,16 @@ class Survey:
         ports = [*state.ports, *(
             disowned[id_] for id_ in state.cached_port_ids & disowned.keys())]
         bound = [port for port in ports if port.get('binding:host_id')]
-        with port_client.reporting_outage():
-            left_out = [
-                port_demand.PortDemand(port['id'], tuple(groups))
-                for port in bound if (groups := self._unbookable.groups(port))]
-        demands = port_demand.of_bound_ports(
-            map(self._unbookable.without, bound))
+        demands, left_out = [], []
+        for port in bound:
+            demand = port_demand.PortDemand.from_port(port)
+            with port_client.reporting_outage():
+                groups = tuple(self._unbookable.groups(port))
+            if groups:
+                left_out.append(port_demand.PortDemand(port['id'], groups))
+                demand = port_demand.PortDemand.from_port(
+                    zero_rules.without_groups(port, {g.id for g in groups}))
+            demands.append(demand)
         state = self._with_evacuation(state)
         return dataclasses.replace(
             state, ports=ports, demands=demands, unbookable=left_out,

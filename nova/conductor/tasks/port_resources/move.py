@@ -13,6 +13,7 @@ from oslo_utils import timeutils
 
 from nova.compute.port_resources import capable_hosts
 from nova.compute.port_resources.move import dead as dead_moves
+from nova.compute.port_resources.move import request as move_request
 from nova.compute.port_resources import recovery
 from nova.compute.port_resources import rpcapi as series_rpcapi
 from nova.compute import power_state
@@ -29,7 +30,6 @@ from nova.network.port_resources import journal
 from nova.network.port_resources import leftovers
 from nova.network.port_resources import neutron_view
 from nova import objects
-from nova.pci import pf_pins
 from nova.port_resources import demand as port_demand
 from nova.port_resources import undo
 from nova.scheduler.client.port_resources import api as placement_api
@@ -97,7 +97,10 @@ class PrepareMoveTask:
                 "not on the server's host. An operator has to repair that."))
         self._restore_cache(server, ports)
         if not is_live:
-            self._avoid_older_hosts(ports)
+            self._avoid_older_hosts_if_unbookable(ports)
+        elif move_request.added_ports(self._request_spec):
+            # They would not free the room that is claimed for the port.
+            self._avoid_older_hosts()
         self._hand_over(server, deleted, guest_is_gone=False)
         # A move that failed has left this, and a live migration would apply
         # its outdated list of devices.
@@ -129,7 +132,7 @@ class PrepareMoveTask:
         deleted |= {p['id'] for p in ports} - {p['id'] for p in staying}
         if staying:
             leftovers.delete_inactive_bindings(self._neutron.admin, staying)
-        self._avoid_older_hosts(staying)
+        self._avoid_older_hosts_if_unbookable(staying)
         self._hand_over(server, deleted, guest_is_gone=True)
 
     def _restore_cache(
@@ -144,18 +147,24 @@ class PrepareMoveTask:
             neutron.API().get_instance_nw_info(
                 self._context, server, force_refresh=True)
 
-    def _avoid_older_hosts(self, ports: list[port_demand.Port]) -> None:
+    def _avoid_older_hosts_if_unbookable(
+        self, ports: list[port_demand.Port],
+    ) -> None:
         """They cannot bind a port whose guarantee has no provider."""
-        spec = self._request_spec
-        if not (ports and isinstance(spec, objects.RequestSpec)):
+        if not (ports and isinstance(self._request_spec, objects.RequestSpec)):
             return
         finder = unbookable.Finder(
             placement_api.Placement(self._context, self._report_client),
             self._neutron.admin)
         if any(map(finder.groups, ports)):
-            spec.ignore_hosts = sorted({
-                *(spec.ignore_hosts or ()), *capable_hosts.unready(
-                    self._current_hosts.survey(self._context).answers)})
+            self._avoid_older_hosts()
+
+    def _avoid_older_hosts(self) -> None:
+        spec = self._request_spec
+        assert spec is not None
+        spec.ignore_hosts = sorted({
+            *(spec.ignore_hosts or ()), *capable_hosts.unready(
+                self._current_hosts.survey(self._context).answers)})
 
     def _rows(self) -> list['objects.VirtualInterface']:
         return journal.rows_of(self._context, self._instance.uuid)
@@ -246,13 +255,11 @@ class PrepareMoveTask:
             return
         stored = spec.pci_requests if 'pci_requests' in spec else None
         requests = stored.requests if stored else []
-        for_flavor = [request for request in requests if request.alias_name]
-        if port_requests or for_flavor != requests:
-            for_ports = [request.obj_clone() for request in port_requests]
-            pf_pins.clear(for_ports)
-            spec.pci_requests = objects.InstancePCIRequests(
-                instance_uuid=self._instance.uuid,
-                requests=for_flavor + for_ports)
+        added = {port.port_id for port in move_request.added_ports(spec)} - {
+            None, *(request.requester_id for request in port_requests)}
+        if port_requests or not all(each.alias_name for each in requests):
+            move_request.set_port_devices(spec, [*port_requests, *(
+                each for each in requests if each.requester_id in added)])
 
 
 def current_hosts() -> capable_hosts.SeriesHosts:

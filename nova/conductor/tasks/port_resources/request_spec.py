@@ -6,6 +6,7 @@ from collections import abc
 from oslo_log import log as logging
 from oslo_serialization import jsonutils
 
+from nova.compute.port_resources.move import request as move_request
 import nova.conf
 from nova import context as nova_context
 from nova import exception
@@ -22,19 +23,7 @@ LOG = logging.getLogger(__name__)
 
 Ports = abc.Sequence[port_demand.Port]
 
-
-def add_groups(request_spec: 'objects.RequestSpec', ports: Ports) -> None:
-    """Add the ports' guarantees, in fields that are never stored."""
-    for demand in map(port_demand.PortDemand.from_port, ports):
-        request_spec.requested_resources = [
-            *(request_spec.requested_resources or ()),
-            *map(_request_group, demand.groups)]
-        together = [
-            group.id for group in demand.groups
-            if group.id in demand.same_subtree]
-        if together:
-            request_spec.request_level_params.extend_with(
-                objects.RequestLevelParams(same_subtree=[together]))
+add_groups = move_request.add_groups
 
 
 def require_segments(
@@ -101,8 +90,3 @@ def _groups(ports: Ports) -> list[port_demand.Group]:
     return [
         group for port in ports
         for group in port_demand.PortDemand.from_port(port).groups]
-
-
-def _request_group(group: port_demand.Group) -> 'objects.RequestGroup':
-    return objects.RequestGroup.from_port_request(None, group.id, {
-        'resources': dict(group.resources), 'required': group.traits})

@@ -99,14 +99,31 @@ class Placement:
         return {p['uuid']: p['name'] for p in self.providers(root, **filters)}
 
     def consumers(self, provider: str) -> set[str]:
-        """Who holds anything on a provider, which may not exist yet."""
+        return set(self.holdings(provider))
+
+    def holdings(self, provider: str) -> dict[str, dict[str, int]]:
+        """What each consumer holds on a provider, which may not exist yet."""
         url = f'/resource_providers/{provider}/allocations'
         response = self._send(self._client.get, url)
         if _error(response).get('status') == http.HTTPStatus.NOT_FOUND:
-            return set()
+            return {}
         if 'allocations' not in (body := _body(response)):
             raise _unusable(url, response)
-        return set(body['allocations'])
+        return {
+            consumer: entry['resources']
+            for consumer, entry in body['allocations'].items()}
+
+    def candidates(
+        self, query: str | abc.Mapping[str, str],
+    ) -> tuple[list[dict[str, ty.Any]], dict[str, ty.Any]]:
+        """The candidates, and a summary of each provider of their trees."""
+        try:
+            body = self.get(
+                '/allocation_candidates', 'allocation_requests',
+                'provider_summaries', query=query)
+        except errors.UnknownName:
+            return [], {}
+        return body['allocation_requests'], body['provider_summaries']
 
     def allocation(self, consumer: str) -> Allocation:
         body = self.get(f'/allocations/{consumer}', 'allocations')

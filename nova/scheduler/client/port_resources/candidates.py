@@ -81,20 +81,14 @@ def _candidates(
     demand: port_demand.PortDemand,
 ) -> tuple[list[port_demand.PortDemand], dict[str, list[str]]]:
     """The candidates and, if there is one, the traits of the whole tree."""
-    try:
-        body = placement.get(
-            '/allocation_candidates', 'allocation_requests',
-            'provider_summaries', query=_query(root, demand))
-    except errors.UnknownName:
-        return [], {}
+    requests, summaries = placement.candidates(_query(root, demand))
     candidates = [
         demand.mapped_to({
             group: providers[0]
             for group, providers in request['mappings'].items()})
-        for request in body['allocation_requests']]
+        for request in requests]
     return candidates, {
-        provider: summary['traits']
-        for provider, summary in body['provider_summaries'].items()}
+        provider: summary['traits'] for provider, summary in summaries.items()}
 
 
 def _query(root: str, demand: port_demand.PortDemand) -> str:

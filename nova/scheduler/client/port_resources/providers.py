@@ -5,6 +5,7 @@ from collections import abc
 import dataclasses
 import typing as ty
 
+import os_resource_classes as orc
 import os_traits
 
 from nova.port_resources import demand as port_demand
@@ -23,6 +24,11 @@ class Link:
         return max(
             0, self.capacity[resource_class] - self.booked[resource_class])
 
+    def deficit(self, resource_class: str) -> int:
+        """How much more is booked than there is, after the link has shrunk."""
+        return max(
+            0, self.booked[resource_class] - self.capacity[resource_class])
+
     def offers(self, group: port_demand.Group) -> bool:
         """Whether it has the group's classes, however full it is."""
         return group.resources.keys() <= self.capacity.keys()
@@ -32,10 +38,32 @@ class Link:
 
 
 def read(placement: placement_api.Placement, root: str) -> list[Link]:
+    """The providers of a node that offer bandwidth or packet rate."""
+    names = placement.provider_names(root)
+    # One request for candidates describes the whole tree, provided that the
+    # node has any memory free.
+    summaries = {} if len(names) < 2 else placement.candidates(
+        {'in_tree': root, 'resources': f'{orc.MEMORY_MB}:1'})[1]
     found = (
+        _from_summary(provider, name, summaries[provider])
+        if provider in summaries else
         read_one(placement, provider, name, port_demand.NETWORK_CLASSES)
-        for provider, name in placement.provider_names(root).items())
+        for provider, name in names.items())
     return sorted(filter(None, found), key=lambda link: link.name)
+
+
+def _from_summary(
+    provider: str, name: str, summary: abc.Mapping[str, ty.Any],
+) -> Link | None:
+    entries = {
+        resource_class: entry
+        for resource_class, entry in summary['resources'].items()
+        if resource_class in port_demand.NETWORK_CLASSES}
+    return Link(
+        provider, name, frozenset(summary['traits']),
+        {each: entry['capacity'] for each, entry in entries.items()},
+        {each: entry['used'] for each, entry in entries.items()},
+    ) if entries else None
 
 
 def read_one(

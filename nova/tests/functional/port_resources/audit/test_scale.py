@@ -72,9 +72,9 @@ class ScaleTest(drift.DriftTestCase):
                 self.audit(passes=1)
             seams = [call.seam for call in calls]
             requests = seams.count('neutron'), seams.count('placement')
-            # One more to Placement looks for dead moves on the node.
+            # Three more to Placement look for dead moves and shrunken links.
             self.assertEqual(
-                (math.ceil(size / server_survey.BATCH_SIZE), size + 1),
+                (math.ceil(size / server_survey.BATCH_SIZE), size + 3),
                 requests)
             self.assertEqual([], self.writes(calls))
             self.assertNotIn('Port resource drift', self.stdlog.logger.output)

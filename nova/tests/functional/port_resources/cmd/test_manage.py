@@ -11,35 +11,13 @@ from oslo_db import exception as db_exception
 from oslo_utils import uuidutils
 
 from nova.cmd import manage
+from nova.tests.functional.port_resources.cmd import base
 from nova.tests.functional.port_resources import drift
 from nova.tests.functional.port_resources.fixtures import faults
 from nova.tests.functional.port_resources.fixtures import placement
 
 BRIDGE = drift.BRIDGE
-
-
-class ManageTestCase(drift.DriftTestCase):
-    def setUp(self):
-        super().setUp()
-        self.flags(audit_settle_time=0, group='port_resources')
-
-    def manage(self, command, *args, **kwargs):
-        """Returns the exit code and the standard output."""
-        commands = manage.CATEGORIES['port_resources']()
-        out, self.stderr = io.StringIO(), io.StringIO()
-        with contextlib.redirect_stdout(out):
-            with contextlib.redirect_stderr(self.stderr):
-                status = getattr(commands, command)(*args, **kwargs)
-        return status, out.getvalue()
-
-    def report(self, status, command, *args, **kwargs):
-        found, out = self.manage(
-            command, *args, output_format='json', **kwargs)
-        self.assertEqual(status, found, out)
-        return json.loads(out)
-
-    def drifts(self, status, **kwargs):
-        return self.report(status, 'audit', **kwargs)['drifts']
+ManageTestCase = base.ManageTestCase
 
 
 class AuditTest(ManageTestCase):
@@ -247,3 +225,17 @@ class UsageAndExplainTest(ManageTestCase):
         report = self.report(0, 'explain', server['id'], port['id'])
         self.assertIn('in use', report['obstacles'][0])
         self.report(127, 'explain', server['id'], '../networks')
+
+    def test_explain_takes_a_name_unless_it_is_ambiguous(self):
+        name = 'web (1)|[.* \N{SNOWMAN}'
+        server = self.boot(name=name)
+        self.boot(name='web (1) x')
+        port = self.port(egress=10, name='up&link=1')
+        report = self.report(0, 'explain', name, 'up&link=1')
+        self.assertEqual(
+            (server['id'], port['id']), (report['server'], report['port']))
+        self.report(127, 'explain', 'web', port['id'])
+        self.report(127, 'explain', name, '')
+        twin = self.port(name='up&link=1')
+        [error] = self.report(127, 'explain', name, 'up&link=1')['errors']
+        self.assertIn(twin['id'], error)

@@ -5,13 +5,13 @@ import collections
 
 from oslo_utils import uuidutils
 
-from nova.tests.functional.port_resources.cmd import test_manage
+from nova.tests.functional.port_resources.cmd import base as manage_base
 from nova.tests.functional.port_resources.vf_claim import base as vf_base
 
 DISK = 'DISK_GB'
 
 
-class SharedDiskTestCase(test_manage.ManageTestCase, vf_base.VFTestCase):
+class SharedDiskTestCase(manage_base.ManageTestCase, vf_base.VFTestCase):
     HOSTS = ('compute1', 'compute2')
 
     def setUp(self):

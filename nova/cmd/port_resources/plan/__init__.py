@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Work out where servers could move to. Nothing here writes anything."""

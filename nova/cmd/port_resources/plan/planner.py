@@ -1,0 +1,193 @@
+# SPDX-License-Identifier: Apache-2.0
+"""``plan``: choose the moves that empty a host, or relieve its links."""
+
+import collections
+from collections import abc
+import dataclasses
+import functools
+import itertools
+import operator
+
+from nova.cmd.port_resources import cloud as cloud_module
+from nova.cmd.port_resources import output
+from nova.cmd.port_resources import over_booked
+from nova.cmd.port_resources.plan import destinations as plan_destinations
+from nova.cmd.port_resources.plan import request as plan_request
+from nova.cmd.port_resources.plan import room as free_room
+from nova.compute.port_resources.audit import over_booked as over_booked_links
+from nova.compute import vm_states
+from nova import exception
+from nova.i18n import _
+from nova import objects
+from nova.port_resources import demand as port_demand
+
+LIVE, COLD, EVACUATE = 'live', 'cold', 'evacuate'
+
+_ATTRS = ['flavor', 'info_cache', 'pci_requests', 'system_metadata']
+_METHODS = {
+    vm_states.ACTIVE: LIVE, vm_states.PAUSED: LIVE, vm_states.STOPPED: COLD}
+_METHODS_IF_DOWN = dict.fromkeys(
+    (vm_states.ACTIVE, vm_states.ERROR, vm_states.STOPPED), EVACUATE)
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """One server's move, or what blocks it."""
+
+    server: 'objects.Instance'
+    method: str | None = None
+    destination: str | None = None
+    blockers: plan_destinations.Blockers = dataclasses.field(
+        default_factory=collections.Counter)
+
+
+@dataclasses.dataclass
+class Plan:
+    steps: list[Step] = dataclasses.field(default_factory=list)
+    # The links that stay over-booked, each with what it would still lack.
+    remaining: list[tuple[over_booked_links.OverBooked, int]] = (
+        dataclasses.field(default_factory=list))
+
+    @property
+    def blocked(self) -> list[Step]:
+        return [step for step in self.steps if not step.destination]
+
+
+class _Server:
+    """A server that may move. What it asks for is read only once."""
+
+    def __init__(
+        self, cloud: cloud_module.Cloud, host: cloud_module.Host,
+        instance: 'objects.Instance',
+    ) -> None:
+        self._instance = instance
+        self._request: plan_request.Request | None = None
+        self._obstacle = _('the server is %s') % (
+            instance.task_state or instance.vm_state)
+        methods = _METHODS if host.is_up else _METHODS_IF_DOWN
+        self._method = methods.get(instance.vm_state)
+        if self._method and not instance.task_state:
+            try:
+                self._request = plan_request.read(
+                    cloud, host.context, instance)
+            except exception.PortServiceUnavailable:
+                raise
+            except exception.NovaException as error:
+                self._obstacle = error.format_message()
+
+    @property
+    def size(self) -> tuple[object, ...]:
+        """The hardest to place should choose first."""
+        request = self._request
+        if request is None:
+            return ()
+        guaranteed = sum(
+            sum(need.resources.values()) for need in request.needs
+            if need.port)
+        return (
+            guaranteed, len(request.spec.pci_requests.requests),
+            self._instance.memory_mb, self._instance.vcpus)
+
+    def place(
+        self, hosts: plan_destinations.Destinations, fullest_first: bool,
+    ) -> Step:
+        blockers = plan_destinations.Blockers()
+        if self._request is None:
+            blockers[free_room.Blocker(self._obstacle)] = 0
+            return Step(self._instance, blockers=blockers)
+        for found in hosts.find(self._request, blockers, fullest_first):
+            hosts.take(self._request, found)
+            return Step(self._instance, self._method, found.host.host)
+        if not blockers:
+            blockers[free_room.Blocker(_('its cell has no other host'))] = 0
+        return Step(self._instance, blockers=blockers)
+
+
+def drain(cloud: cloud_module.Cloud, host: cloud_module.Host) -> Plan:
+    servers = sorted(
+        (_Server(cloud, host, instance) for instance in output.with_progress(
+            _servers_on(host), _('Reading server'))),
+        key=operator.attrgetter('size'), reverse=True)
+
+    def attempt(fullest_first: bool) -> Plan:
+        hosts = plan_destinations.Destinations(cloud)
+        return Plan([
+            server.place(hosts, fullest_first)
+            for server in output.with_progress(servers, _('Placing server'))])
+
+    return _better(attempt, lambda plan: len(plan.blocked))
+
+
+def clear_over_booked(cloud: cloud_module.Cloud) -> Plan:
+    by_host = [
+        (host, [link for _host, link in found]) for host, found in
+        itertools.groupby(
+            over_booked.find(cloud, cloud.hosts()), operator.itemgetter(0))]
+    if not by_host:
+        return Plan()
+
+    def attempt(fullest_first: bool) -> Plan:
+        hosts, plan = plan_destinations.Destinations(cloud), Plan()
+
+        def place(host: cloud_module.Host, server: 'objects.Instance') -> Step:
+            return _Server(cloud, host, server).place(hosts, fullest_first)
+
+        for host, links in output.with_progress(by_host, _('Relieving host')):
+            _relieve(plan, host, links, functools.partial(place, host))
+        return plan
+
+    return _better(attempt, lambda plan: sum(n for _link, n in plan.remaining))
+
+
+def _relieve(
+    plan: Plan, host: cloud_module.Host,
+    links: abc.Sequence[over_booked_links.OverBooked],
+    place: abc.Callable[['objects.Instance'], Step],
+) -> None:
+    """Add the moves of few servers, and of small ones where that is enough."""
+    deficit = port_demand.Amounts({link.slot: link.deficit for link in links})
+    servers = {server.uuid: server for server in _servers_on(host)}
+    held: dict[str, port_demand.Amounts] = collections.defaultdict(
+        port_demand.Amounts)
+    for link in links:
+        for holder in link.holders:
+            if holder.server_id in servers:
+                held[holder.server_id][link.slot] += holder.amount
+
+    def merit(server_id: str) -> tuple[float, int]:
+        cleared = held[server_id] & deficit
+        return (
+            sum(amount / deficit[slot] for slot, amount in cleared.items()),
+            -held[server_id].total())
+
+    blocked = []
+    while useful := [id_ for id_ in held if held[id_] & deficit]:
+        server_id = max(useful, key=merit)
+        step, share = place(servers[server_id]), held.pop(server_id)
+        if step.destination:
+            plan.steps.append(step)
+            deficit -= share
+        else:
+            blocked.append((step, share))
+    plan.steps += [step for step, share in blocked if share & deficit]
+    plan.remaining += [
+        (link, deficit[link.slot]) for link in links if deficit[link.slot]]
+
+
+def _better(
+    attempt: abc.Callable[[bool], Plan], flaws: abc.Callable[[Plan], int],
+) -> Plan:
+    """Follow the weighers, unless tighter packing makes more servers fit."""
+    weighed = attempt(False)
+    if not (flaws(weighed) and len(weighed.blocked) < len(weighed.steps)):
+        return weighed
+    return min(weighed, attempt(True), key=flaws)
+
+
+def _servers_on(host: cloud_module.Host) -> list['objects.Instance']:
+    return [
+        server for server in objects.InstanceList.get_by_filters(
+            host.context, {'host': host.name, 'deleted': False},
+            sort_dir='asc', expected_attrs=_ATTRS)
+        # Such a server is about to lose its host.
+        if server.vm_state != vm_states.SHELVED_OFFLOADED]
