@@ -2,31 +2,40 @@
 # Needs only Python 3.11 or newer, git and make. See docs/series.md.
 
 PYTHON ?= python3
-VENV := .venv
-BIN := $(VENV)/bin
 UV := tools/uv $(PYTHON)
 UPGRADE := --upgrade
-BASE = $(shell sed -n 's/^base-version = "\(.*\)"/\1/p' pyproject.toml)
+
+DEFAULT_BASE := $(shell sed -n 's/^base-version = "\(.*\)"/\1/p' pyproject.toml)
+BASES := $(DEFAULT_BASE) $(patsubst bases/%/base.toml,%,$(wildcard bases/*/base.toml))
+BASE := $(DEFAULT_BASE)
+ifneq ($(words $(BASE)) $(filter $(BASES),$(BASE)),1 $(BASE))
+$(error $(BASE) is not a known base. The known bases are $(strip $(BASES)))
+endif
+# Each other base has an environment and pins of its own.
+OTHER := $(filter-out $(DEFAULT_BASE),$(BASE))
+VENV := .venv$(OTHER:%=-%)
+BIN := $(VENV)/bin
+CONSTRAINTS := $(OTHER:%=bases/%/)constraints.txt
 
 NO_SERVERS = $(if $(findstring --database-url,$(value ARGS)),--no-servers)
 
 PLUGIN := $(wildcard neutron-plugin/pyproject.toml neutron-plugin/setup.cfg)
 REQUIREMENTS := requirements.txt lab-requirements.txt test-requirements.txt
-INPUTS := pyproject.toml setup.cfg constraints.txt $(REQUIREMENTS) $(PLUGIN) \
+INPUTS := pyproject.toml setup.cfg $(CONSTRAINTS) $(REQUIREMENTS) $(PLUGIN) \
 	tools/nova_series/backend.py tools/nova_series/metadata.py
 
 # An environment holds absolute paths, so a moved checkout needs a new one.
 CREATED := $(VENV)/.created-$(firstword $(shell pwd -P | cksum))
 INSTALLED := $(VENV)/.installed
 
-.PHONY: help env demo demo-real test test-slow lint manifest tox wheel \
-	constraints clean
+.PHONY: help env demo demo-real test test-slow lint manifest check-bases \
+	tox wheel constraints clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
 
 env: $(INSTALLED) ## Make .venv, or bring it up to date
-	@$(BIN)/python tools/series stage
+	@$(BIN)/python tools/series stage --base $(BASE)
 
 demo: env ## Start a local cloud and attach guaranteed ports
 	PATH="$(CURDIR)/$(BIN):$$PATH" qos-lab demo $(value ARGS)
@@ -47,23 +56,22 @@ lint: env ## Check our code with ruff, mypy and import-linter
 manifest: env ## Record the upstream functions that the series relies on
 	$(BIN)/python tools/series manifest --record
 
+check-bases: env ## Check that each base's patches apply and its manifest holds
+	$(BIN)/python tools/series check
+
 tox: ## Run tox without installing it, as in: make tox ARGS='-e upstream'
 	$(UV) tool run --quiet --python $(PYTHON) --constraints constraints.txt \
 		--with tox-uv tox $(value ARGS)
 
 wheel: ## Build the wheel into dist/
-	$(UV) build --python $(PYTHON) --wheel
+	$(UV) build --python $(PYTHON) --wheel -C base=$(BASE)
 
 constraints: ## Pin the newest versions; UPGRADE= keeps the pins that fit
-	echo 'nova[osprofiler,vmware,zvm]===$(BASE)' | $(UV) pip compile --quiet \
-		--python $(PYTHON) --python-version 3.11 $(UPGRADE) \
-		--no-annotate --no-emit-package nova \
-		--custom-compile-command 'make constraints' \
-		--output-file constraints.txt - $(REQUIREMENTS) tools/requirements.txt
+	$(PYTHON) tools/series pin --base $(BASE) $(UPGRADE)
 
 clean: ## Remove the environments and the staged tree
-	rm -rf $(VENV) .venv-uv .tox dist \
-		$(addprefix build/,base downloads layers results stage upstream)
+	rm -rf .venv .venv-* .tox dist $(addprefix build/,$(BASES) base \
+		downloads layers results stage trial upstream)
 
 $(CREATED):
 	$(UV) venv --quiet --clear --python $(PYTHON) $(VENV)
@@ -71,6 +79,6 @@ $(CREATED):
 
 $(INSTALLED): $(CREATED) $(INPUTS)
 	$(UV) pip install --quiet --python $(BIN)/python \
-		--constraint constraints.txt --reinstall-package nova \
+		--constraint $(CONSTRAINTS) --reinstall-package nova -C base=$(BASE) \
 		--editable '.[lab,test]' $(if $(PLUGIN),--editable neutron-plugin)
 	@touch $@

@@ -218,7 +218,9 @@ class _Writer:
             'quotas': dict.fromkeys(_NEUTRON_QUOTAS, -1),
             'ml2': {
                 'type_drivers': 'flat,vlan,vxlan',
+                # Neutron has renamed this option, so give both names.
                 'project_network_types': 'vxlan',
+                'tenant_network_types': 'vxlan',
                 'mechanism_drivers': 'openvswitch,sriovnicswitch',
                 'extension_drivers': 'port_security,qos',
             },

@@ -8,6 +8,7 @@ import collections
 from collections import abc
 import contextlib
 import functools
+import typing as ty
 
 from keystoneauth1 import exceptions as ks_exceptions
 from neutron_lib import context as n_context
@@ -47,7 +48,7 @@ class Limits:
             with _reporting_outage():
                 deltas = {
                     name: amount for name, amount in added.items()
-                    if name in self._registered}
+                    if self._is_registered(name)}
                 try:
                     if deltas:
                         self._enforcer.enforce(project_id, deltas)
@@ -58,10 +59,18 @@ class Limits:
     def _enforcer(self) -> limit.Enforcer:
         return limit.Enforcer(self._usage)
 
-    @functools.cached_property
-    def _registered(self) -> set[str]:
+    def _is_registered(self, name: str) -> bool:
         """oslo.limit takes any other limit for 0. Nova, by default, for none.
         """
+        enforcer: ty.Any = self._enforcer
+        try:
+            return name in self._registered
+        except TypeError:
+            # The oslo.limit of Neutron 26 cannot list the limits.
+            return bool(enforcer.model._utils._get_registered_limit(name))
+
+    @functools.cached_property
+    def _registered(self) -> set[str]:
         everything = self._enforcer.get_registered_limits(
             None)  # type: ignore[arg-type]
         return {name for name, _default in everything}

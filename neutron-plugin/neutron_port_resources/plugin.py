@@ -5,7 +5,7 @@ from importlib import metadata
 
 from neutron_lib.services import base
 
-KNOWN_NEUTRON_SERIES = '29'
+KNOWN_NEUTRON_SERIES = ('26', '27', '28', '29')
 
 
 class PortResourcesPlugin(base.ServicePluginBase):
@@ -32,9 +32,10 @@ class PortResourcesPlugin(base.ServicePluginBase):
 
 def _require_known_neutron() -> None:
     version = metadata.version('neutron')
-    if version.split('.')[0] != KNOWN_NEUTRON_SERIES:
+    if version.split('.')[0] not in KNOWN_NEUTRON_SERIES:
         raise RuntimeError(
             f'The port_resources service plugin supports Neutron '
-            f'{KNOWN_NEUTRON_SERIES}.x only, but this is Neutron {version}. '
+            f'{KNOWN_NEUTRON_SERIES[0]}.x to {KNOWN_NEUTRON_SERIES[-1]}.x '
+            f'only, but this is Neutron {version}. '
             f'Install a release of neutron-port-resources made for it, or '
             f'remove port_resources from [DEFAULT] service_plugins.')

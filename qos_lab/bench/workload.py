@@ -131,7 +131,7 @@ class Workload:
             return Sample(DETACH, request_id, None)
         ended = datetime.datetime.fromisoformat(
             max(event['finish_time'] for event in events)
-        ).replace(tzinfo=datetime.UTC)
+        ).replace(tzinfo=datetime.timezone.utc)
         return Sample(DETACH, request_id, ended.timestamp() - began)
 
 

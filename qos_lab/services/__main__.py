@@ -9,13 +9,19 @@ import time
 import traceback
 import types
 
-from qos_lab import commands
-from qos_lab import errors
-from qos_lab import folder
-from qos_lab import milestones
-from qos_lab import processes
-from qos_lab import topology
-from qos_lab.services import web
+from qos_lab.services import releases
+
+if __name__ == '__main__':
+    # Eventlet has to patch the socket and thread modules before their use.
+    releases.choose_concurrency(sys.argv[1])
+
+from qos_lab import commands  # noqa: E402
+from qos_lab import errors  # noqa: E402
+from qos_lab import folder  # noqa: E402
+from qos_lab import milestones  # noqa: E402
+from qos_lab import processes  # noqa: E402
+from qos_lab import topology  # noqa: E402
+from qos_lab.services import web  # noqa: E402
 
 
 def _watch(home: folder.Folder, owner: int) -> None:

@@ -2,18 +2,18 @@
 """Glance, with its images in the lab's folder."""
 
 import importlib
-from wsgiref import types as wsgi
 
 import sqlalchemy
 
 from qos_lab import folder
 from qos_lab import service_config
 from qos_lab.services import embed
+from qos_lab.services import web
 
 _PASTE_FILE = 'glance-api-paste.ini'
 
 
-def load(home: folder.Folder, state: folder.State) -> wsgi.WSGIApplication:
+def load(home: folder.Folder, state: folder.State) -> web.Application:
     embed.prepare('glance', home, state)
     embed.copy_paste_file('glance', _PASTE_FILE, home.etc / _PASTE_FILE)
     if not state.initialised:

@@ -3,14 +3,14 @@
 
 import importlib
 from unittest import mock
-from wsgiref import types as wsgi
 
 from qos_lab import folder
 from qos_lab import topology
 from qos_lab.services import embed
+from qos_lab.services import web
 
 
-def load(home: folder.Folder, state: folder.State) -> wsgi.WSGIApplication:
+def load(home: folder.Folder, state: folder.State) -> web.Application:
     embed.prepare('keystone', home, state)
     api = importlib.import_module('keystone.wsgi.api')
     if not state.initialised:

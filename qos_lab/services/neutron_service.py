@@ -4,19 +4,16 @@
 import importlib
 import os
 import threading
-from wsgiref import types as wsgi
 
-from oslo_service import backend
 import sqlalchemy
 
 from qos_lab import folder
 from qos_lab import service_config
 from qos_lab.services import embed
+from qos_lab.services import web
 
 
-def load(home: folder.Folder, state: folder.State) -> wsgi.WSGIApplication:
-    # Before anything imports Neutron or oslo.messaging.
-    backend.init_backend(backend.BackendType.THREADING)
+def load(home: folder.Folder, state: folder.State) -> web.Application:
     from neutron.common import config
 
     from qos_lab.services import broker
@@ -42,7 +39,6 @@ def load(home: folder.Folder, state: folder.State) -> wsgi.WSGIApplication:
 
 def run_agents(home: folder.Folder) -> None:
     """Run the agents as a process of their own, on the real broker."""
-    backend.init_backend(backend.BackendType.THREADING)
     from neutron.common import config
 
     from qos_lab.services import agents

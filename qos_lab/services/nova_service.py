@@ -2,18 +2,12 @@
 """Nova's API, conductor, scheduler and both computes, in one process."""
 
 import importlib
-import os
-from wsgiref import types as wsgi
-
-from nova import monkey_patch
 
 from qos_lab import folder
+from qos_lab.services import web
 
 
-def load(home: folder.Folder, state: folder.State) -> wsgi.WSGIApplication:
-    # Before anything imports the rest of Nova or oslo.messaging.
-    os.environ['OS_NOVA_DISABLE_EVENTLET_PATCHING'] = 'true'
-    monkey_patch.patch(backend='threading')
+def load(home: folder.Folder, state: folder.State) -> web.Application:
     from qos_lab.services import broker
     from qos_lab.services import embed
     from qos_lab.services import nova_setup

@@ -22,6 +22,7 @@ from qos_lab import topology
 from qos_lab.services import broker
 from qos_lab.services import embed
 from qos_lab.services import hypervisor
+from qos_lab.services import releases
 from qos_lab.services import settings
 
 CONF = nova.conf.CONF
@@ -32,7 +33,12 @@ def configure(home: folder.Folder, state: folder.State) -> None:
     embed.copy_paste_file('nova', 'api-paste.ini', paste_file)
     config_files = [str(paste_file), str(home.config_file('nova'))]
     os.environ['OS_NOVA_CONFIG_FILES'] = ';'.join(config_files)
-    wsgi_app.init_global_data(config_files, 'osapi_compute', 'nova-api')
+    init = wsgi_app.init_global_data
+    init(
+        config_files,
+        'osapi_compute',
+        **releases.accepted(init, prog='nova-api'),
+    )
     settings.check(state, 'nova')
 
 
@@ -95,14 +101,17 @@ def start_services(home: folder.Folder, state: folder.State) -> None:
     _start(CONF.host, 'conductor')
     _start(CONF.host, 'scheduler')
     for host in topology.HOSTS:
-        _start(host, 'compute', topic_alt=compute_rpcapi.RPC_TOPIC_ALT)
+        _start(host, 'compute', getattr(compute_rpcapi, 'RPC_TOPIC_ALT', None))
     host_mapping.discover_hosts(context.get_admin_context())
     milestones.reach(home, milestones.COMPUTES)
 
 
 def _start(host: str, topic: str, topic_alt: str | None = None) -> None:
     started = service.Service.create(
-        host=host, binary=f'nova-{topic}', topic=topic, topic_alt=topic_alt
+        host=host,
+        binary=f'nova-{topic}',
+        topic=topic,
+        **releases.accepted(service.Service.create, topic_alt=topic_alt),
     )
     started.start()
     # Report now, or after a long stop it counts as down for some seconds.

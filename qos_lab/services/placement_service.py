@@ -2,12 +2,12 @@
 """Placement, which makes its own schema."""
 
 import importlib
-from wsgiref import types as wsgi
 
 from qos_lab import folder
 from qos_lab.services import embed
+from qos_lab.services import web
 
 
-def load(home: folder.Folder, state: folder.State) -> wsgi.WSGIApplication:
+def load(home: folder.Folder, state: folder.State) -> web.Application:
     embed.prepare('placement', home, state)
     return importlib.import_module('placement.wsgi.api').application

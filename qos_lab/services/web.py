@@ -16,11 +16,12 @@ import time
 import traceback
 import typing as ty
 import urllib.parse
-from wsgiref import types as wsgi
 
 from qos_lab import errors
 from qos_lab import topology
 
+Application = ty.Callable[..., ty.Iterable[bytes]]
+_Environment = dict[str, ty.Any]
 _Headers = list[tuple[str, str]]
 _Reply = tuple[str, _Headers, bytes]
 
@@ -31,7 +32,7 @@ class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 256
-    application: wsgi.WSGIApplication
+    application: Application
 
     def __init__(self, service: str, port: int, log: pathlib.Path) -> None:
         super().__init__(
@@ -45,7 +46,7 @@ class Server(socketserver.ThreadingTCPServer):
         self._service = service
         self._log = log
 
-    def listen(self, application: wsgi.WSGIApplication) -> None:
+    def listen(self, application: Application) -> None:
         self.application = application
         self.server_activate()
 
@@ -61,7 +62,7 @@ class Server(socketserver.ThreadingTCPServer):
             os.close(descriptor)
 
     def handle_error(self, request: ty.Any, client_address: ty.Any) -> None:
-        if not isinstance(sys.exception(), ConnectionError):
+        if not isinstance(sys.exc_info()[1], ConnectionError):
             super().handle_error(request, client_address)
 
 
@@ -112,7 +113,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             raise ValueError('the body is not of the length announced')
         return data
 
-    def _environ(self, body: bytes) -> wsgi.WSGIEnvironment:
+    def _environ(self, body: bytes) -> _Environment:
         path, _, query = self.path.partition('?')
         environ = {
             'REQUEST_METHOD': self.command,
@@ -139,7 +140,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             environ['CONTENT_LENGTH'] = str(len(body))
         return environ
 
-    def _run(self, environ: wsgi.WSGIEnvironment) -> _Reply:
+    def _run(self, environ: _Environment) -> _Reply:
         started: list[tuple[str, _Headers]] = []
         body = io.BytesIO()
 

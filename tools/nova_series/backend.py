@@ -23,12 +23,22 @@ from nova_series import upstream
 Settings = dict[str, Any] | None
 
 
+def get_requires_for_build_wheel(
+    config_settings: Settings = None,
+) -> list[str]:
+    # "==" would also match our own wheel, whose version only adds "+qos.N".
+    return [f'nova==={_checkout(config_settings).pin.version}']
+
+
+get_requires_for_build_editable = get_requires_for_build_wheel
+
+
 def build_wheel(
     wheel_directory: str,
     config_settings: Settings = None,
     metadata_directory: str | None = None,
 ) -> str:
-    checkout = project.this_checkout()
+    checkout = _checkout(config_settings)
     output = os.path.abspath(wheel_directory)
     with _plain_errors():
         distribution = upstream.installed(checkout.pin)
@@ -45,7 +55,7 @@ def build_editable(
     metadata_directory: str | None = None,
 ) -> str:
     """Build a wheel that has the metadata, and a path to build/stage."""
-    checkout = project.this_checkout()
+    checkout = _checkout(config_settings)
     output = os.path.abspath(wheel_directory)
     with _plain_errors():
         distribution = upstream.installed(checkout.pin)
@@ -75,6 +85,13 @@ def build_sdist(sdist_directory: str, config_settings: Settings = None) -> str:
         name = build_meta.build_sdist(output, config_settings)
     _mark_dynamic(pathlib.Path(output, name))
     return name
+
+
+def _checkout(config_settings: Settings) -> project.Project:
+    """The checkout, on the base that "-C base=VERSION" names."""
+    base = (config_settings or {}).get('base')
+    with _plain_errors():
+        return project.this_checkout().on(None if base is None else str(base))
 
 
 def _mark_dynamic(path: pathlib.Path) -> None:
@@ -110,13 +127,18 @@ def _inside(
     checkout: project.Project, tree: trees.Tree, setup_cfg: bytes,
 ) -> abc.Iterator[None]:
     """Work in a temporary project, to leave nothing in the checkout."""
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+    before = os.getcwd()
+    with tempfile.TemporaryDirectory() as folder:
         trees.sync(pathlib.Path(folder), {
             **tree,
             'README.md': trees.File.read(checkout.root / 'README.md'),
             'setup.cfg': trees.File(setup_cfg),
         })
-        yield
+        os.chdir(folder)
+        try:
+            yield
+        finally:
+            os.chdir(before)
 
 
 @contextlib.contextmanager

@@ -8,9 +8,11 @@ import pathlib
 import sys
 
 import nova_series
+from nova_series import bases
 from nova_series import export
 from nova_series import manifest
 from nova_series import patches
+from nova_series import pins
 from nova_series import project
 from nova_series import scratch
 from nova_series import stage
@@ -40,7 +42,8 @@ def _save(checkout: project.Project, args: argparse.Namespace) -> None:
         _saved(checkout, args)
     else:
         print(f'The base is now nova {checkout.pin.version}. Review '
-              'lab-requirements.txt, then run "make constraints test".')
+              'lab-requirements.txt, then run "tools/series regenerate" and '
+              '"make constraints test".')
 
 
 def _amend(checkout: project.Project, args: argparse.Namespace) -> None:
@@ -63,25 +66,20 @@ def _new(checkout: project.Project, args: argparse.Namespace) -> None:
 
 def _export(checkout: project.Project, args: argparse.Namespace) -> None:
     """Write an ordinary series, for git am and quilt."""
-    base = upstream.pristine(checkout)
-    for name in export.export(checkout, base, args.output):
-        print(args.output / name)
+    output = args.output or checkout.root / 'dist' / (
+        f'series-{checkout.other}' if checkout.other else 'series')
+    for name in export.export(checkout, upstream.pristine(checkout), output):
+        print(output / name)
 
 
 def _carry(checkout: project.Project, args: argparse.Namespace) -> None:
     """Rebase the hooks on another Nova release, in the scratch tree."""
-    source = pathlib.Path(args.release)
-    if not source.exists():
-        if not args.release[:1].isdigit() or os.sep in args.release:
-            raise nova_series.SeriesError(
-                f'{args.release} is neither a version nor an existing path.')
-        source = upstream.download(checkout, args.release, 'wheel')
-    target = upstream.from_path(source)
+    target = _release(checkout, args.release)
     stage.own_modules(checkout, target)
     base = upstream.pristine(checkout)
     # These are shown first, because a conflict ends the command.
-    changes = manifest.changes_in(checkout, base, target)
-    _show(changes)
+    changes = manifest.changed_functions(checkout, base, target)
+    _show(changes.values())
     _scratch(checkout, args).carry(base, target)
     if changes:
         raise nova_series.SeriesError(
@@ -93,16 +91,61 @@ def _carry(checkout: project.Project, args: argparse.Namespace) -> None:
           '"save" to make that release the base.')
 
 
+def _add_base(checkout: project.Project, args: argparse.Namespace) -> None:
+    """Take up another release of Nova, such as a point release, as a base."""
+    added = bases.add(checkout, _release(checkout, args.release), args.accept)
+    print(f'Wrote {added.base_folder}. Run "make constraints BASE='
+          f'{added.other} UPGRADE=", and then that base\'s tox environment.')
+
+
+def _regenerate(checkout: project.Project, args: argparse.Namespace) -> None:
+    """Write the other bases' patches again, from the hooks in patches/."""
+    bases.regenerate(checkout)
+
+
+def _pin(checkout: project.Project, args: argparse.Namespace) -> None:
+    """Write a base's constraints.txt, keeping the pins that still fit."""
+    pins.write(checkout, sys.executable, args.upgrade)
+
+
+def _check(checkout: project.Project, args: argparse.Namespace) -> None:
+    """Check that each base's patches apply, and that its manifest holds."""
+    failed = []
+    for base in [checkout] if args.base else checkout.bases():
+        problems = bases.problems(base)
+        _show(problems)
+        print(f'nova {base.pin.version}: {"FAILED" if problems else "ok"}')
+        failed += problems
+    if failed:
+        raise nova_series.SeriesError(
+            'Bring any change of upstream\'s into our modules, then run "make '
+            'manifest".')
+
+
 def _manifest(checkout: project.Project, args: argparse.Namespace) -> None:
     """Check the list of the upstream functions that the series relies on."""
     if args.record:
-        _show(manifest.record(checkout))
-        print(f'Wrote {manifest.PATH}')
+        # The default comes first, as it lists the imitated functions for all.
+        for base in [checkout] if args.base else sorted(
+            checkout.bases(), key=lambda each: bool(each.other),
+        ):
+            _show(manifest.record(base))
+            print(f'Wrote {manifest.path_of(base)}')
     elif problems := manifest.check(checkout):
         _show(problems)
         raise nova_series.SeriesError(
-            f'{manifest.PATH} is out of date. Bring any change of '
-            'upstream\'s into our modules, then run "make manifest".')
+            f'{manifest.path_of(checkout)} is out of date. Bring any change '
+            'of upstream\'s into our modules, then run "make manifest".')
+
+
+def _release(checkout: project.Project, given: str) -> upstream.Release:
+    source = pathlib.Path(given)
+    if not source.exists():
+        if not given[:1].isdigit() or os.sep in given:
+            raise nova_series.SeriesError(
+                f'{given} is neither a version nor an existing path.')
+        source = upstream.download(checkout, given, 'wheel')
+    return upstream.from_path(source)
 
 
 def _show(reports: abc.Iterable[str]) -> None:
@@ -121,6 +164,7 @@ def _saved(checkout: project.Project, args: argparse.Namespace) -> None:
         print(f'patches/{patch.name}')
     if (checkout.build / 'stage').is_dir():
         _stage(checkout, args)
+    bases.regenerate(checkout)
 
 
 def _parser(checkout: project.Project) -> argparse.ArgumentParser:
@@ -128,12 +172,16 @@ def _parser(checkout: project.Project) -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar='COMMAND')
 
     def command(
-        handler: Handler, tree: bool = True,
+        handler: Handler, tree: bool = True, base: bool = False,
     ) -> argparse.ArgumentParser:
         added = commands.add_parser(
-            handler.__name__.lstrip('_'),
+            handler.__name__.lstrip('_').replace('_', '-'),
             help=handler.__doc__, description=handler.__doc__)
-        added.set_defaults(handler=handler)
+        added.set_defaults(handler=handler, base=None)
+        if base:
+            added.add_argument(
+                '--base', metavar='VERSION', help='a release of Nova that is '
+                'the default base, or has a folder in bases/')
         if tree:
             added.add_argument(
                 '--tree', type=pathlib.Path, metavar='DIR',
@@ -143,7 +191,7 @@ def _parser(checkout: project.Project) -> argparse.ArgumentParser:
                      'build/scratch)')
         return added
 
-    command(_stage, tree=False)
+    command(_stage, tree=False, base=True)
     command(_edit)
     amend, new = command(_amend), command(_new)
     amend.add_argument('patch', help='its number, or a part of its name')
@@ -154,13 +202,22 @@ def _parser(checkout: project.Project) -> argparse.ArgumentParser:
         each.add_argument('paths', nargs='*', metavar='nova/FILE',
                           help="take only these files' edits")
     command(_save)
-    command(_export, tree=False).add_argument(
+    command(_export, tree=False, base=True).add_argument(
         'output', type=pathlib.Path, nargs='?', metavar='DIR',
-        default=checkout.root / 'dist/series', help='default: dist/series')
-    command(_carry).add_argument(
-        'release', help='a version to fetch, or a wheel, an sdist or an '
-                        'unpacked sdist')
-    command(_manifest, tree=False).add_argument(
+        help='default: dist/series, or dist/series-VERSION for another base')
+    add_base = command(_add_base, tree=False)
+    for each in (command(_carry), add_base):
+        each.add_argument(
+            'release', help='a version to fetch, or a wheel, an sdist or an '
+                            'unpacked sdist')
+    add_base.add_argument(
+        '--accept', action='append', default=[], metavar='FUNCTION',
+        help='a changed function that you have reviewed; may be repeated')
+    command(_regenerate, tree=False)
+    command(_pin, tree=False, base=True).add_argument(
+        '--upgrade', action='store_true', help='keep none of the old pins')
+    command(_check, tree=False, base=True)
+    command(_manifest, tree=False, base=True).add_argument(
         '--record', action='store_true',
         help='rewrite it, accepting what upstream has changed')
     return parser
@@ -173,7 +230,7 @@ def main(
     checkout = checkout or project.this_checkout()
     args = _parser(checkout).parse_args(argv)
     try:
-        args.handler(checkout, args)
+        args.handler(checkout.on(args.base), args)
     except (nova_series.SeriesError, OSError) as error:
         print(f'error: {error}', file=sys.stderr)
         return 1

@@ -6,7 +6,6 @@ from collections import abc
 import dataclasses
 import pathlib
 import re
-import tomllib
 import typing as ty
 
 import nova_series
@@ -104,10 +103,7 @@ def _defined(module: sources.Module) -> set[str]:
 def _read(path: pathlib.Path) -> dict[str, _Row]:
     if not path.exists():
         return {}
-    try:
-        table = tomllib.loads('\n'.join(project.read_lines(path)))
-    except tomllib.TOMLDecodeError as error:
-        raise nova_series.SeriesError(f'{TABLE}: {error}') from None
+    table = project.read_toml(path)
     if not table.keys() <= {'modules', 'names'} or not all(
         isinstance(each, dict) for each in table.values()
     ):

@@ -3,7 +3,6 @@
 
 import pathlib
 import re
-import tomllib
 
 from nova_series import project
 from nova_series import sources
@@ -17,7 +16,7 @@ _OUTSIDE = ('nova.conf.', 'nova.policies.', 'nova.tests.')
 
 def read(checkout: project.Project) -> list[str]:
     """List the modules and packages that the contracts put in layers."""
-    config = tomllib.loads((checkout.root / 'pyproject.toml').read_text())
+    config = project.read_toml(checkout.root / 'pyproject.toml')
     contracts = config['tool'].get('importlinter', {}).get('contracts', [])
     return [name for contract in contracts if 'containers' not in contract
             for layer in contract.get('layers', [])

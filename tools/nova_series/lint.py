@@ -39,7 +39,7 @@ def imports_pass(checkout: project.Project, base: upstream.Release) -> bool:
 
 
 def main() -> int:
-    checkout = project.this_checkout()
+    checkout = upstream.in_use(project.this_checkout())
     root = checkout.root
     base = upstream.pristine(checkout)
     staged = stage.for_development(checkout, base)

@@ -63,13 +63,19 @@ class _Survey:
     relations: dict[str, set[str]]
 
 
+def path_of(checkout: project.Project) -> pathlib.Path:
+    if checkout.other:
+        return checkout.base_folder / pathlib.Path(PATH).name
+    return checkout.root / PATH
+
+
 def check(checkout: project.Project) -> list[str]:
     """Describe each way in which the manifest is out of date."""
     sections, problems = _read(checkout), []
     for survey in _surveys(checkout):
         section = sections.get(survey.package, Section(survey.version, {}))
         problems += _changes(
-            checkout, survey.package, section, survey.pristine)
+            checkout, survey.package, section, survey.pristine).values()
         problems += _mismatches(section, survey)
     return problems
 
@@ -80,17 +86,18 @@ def record(checkout: project.Project) -> list[str]:
     for survey in _surveys(checkout):
         old = sections.get(survey.package, Section(survey.version, {}))
         sections[survey.package] = _refreshed(old, survey)
-        accepted += _changes(checkout, survey.package, old, survey.pristine)
+        accepted += _changes(
+            checkout, survey.package, old, survey.pristine).values()
         accepted += _mismatches(old, survey)
     _write(checkout, sections)
     return accepted
 
 
-def changes_in(
+def changed_functions(
     checkout: project.Project, base: upstream.Release,
     target: upstream.Release,
-) -> list[str]:
-    """Show what another Nova release changes in the listed functions."""
+) -> dict[str, str]:
+    """Show, by name, the listed functions that another release changes."""
     section = _read(checkout).get('nova', Section(base.version, {}))
     known = base.files if section.version == base.version else None
     return _changes(
@@ -100,21 +107,45 @@ def changes_in(
 def _surveys(checkout: project.Project) -> abc.Iterator[_Survey]:
     base = upstream.pristine(checkout)
     pristine = sources.Sources.of(base.files)
-    yield _Survey('nova', base.version, pristine, reliance.find(
-        pristine, sources.Sources.of(stage.hooked(checkout, base)),
-        sources.Sources.of(_python_files(checkout.root, 'nova'))))
+    yield _survey(
+        checkout, 'nova', base.version, pristine,
+        sources.Sources.of(stage.hooked(checkout, base)),
+        _python_files(checkout.root, 'nova'))
     plugin = _python_files(checkout.root / _PLUGIN, 'neutron_port_resources')
     if plugin:
-        try:
-            neutron = metadata.distribution('neutron')
-        except metadata.PackageNotFoundError:
-            raise nova_series.SeriesError(
-                'The manifest covers the plugin too, which needs Neutron. '
-                'Run this with .venv/bin/python.') from None
-        pristine = sources.Sources.of(_python_files(
-            pathlib.Path(str(neutron.locate_file(''))), 'neutron'))
-        yield _Survey('neutron', neutron.version, pristine, reliance.find(
-            pristine, pristine, sources.Sources.of(plugin)))
+        version, files = _neutron(checkout)
+        pristine = sources.Sources.of(files)
+        yield _survey(checkout, 'neutron', version, pristine, pristine, plugin)
+
+
+def _survey(
+    checkout: project.Project, package: str, version: str,
+    pristine: sources.Sources, patched: sources.Sources,
+    ours: abc.Mapping[str, trees.File],
+) -> _Survey:
+    relations = reliance.find(pristine, patched, sources.Sources.of(ours))
+    # People list the imitated functions once, for the default base.
+    listed = _read(checkout.on(None)).get(package, Section(version, {}))
+    for name, entry in listed.entries.items():
+        if reliance.IMITATED in entry.relations and (
+            not checkout.other or pristine.text(name)
+        ):
+            relations.setdefault(name, set()).add(reliance.IMITATED)
+    return _Survey(package, version, pristine, relations)
+
+
+def _neutron(checkout: project.Project) -> tuple[str, dict[str, trees.File]]:
+    """The Neutron that the base's settings name, or else the installed one."""
+    if version := checkout.settings.get('services', {}).get('neutron'):
+        return version, _fetch(checkout, 'neutron', version)
+    try:
+        neutron = metadata.distribution('neutron')
+    except metadata.PackageNotFoundError:
+        raise nova_series.SeriesError(
+            'The manifest covers the plugin too, which needs Neutron. '
+            'Run this with .venv/bin/python.') from None
+    return neutron.version, _python_files(
+        pathlib.Path(str(neutron.locate_file(''))), 'neutron')
 
 
 def _python_files(root: pathlib.Path, package: str) -> dict[str, trees.File]:
@@ -130,27 +161,27 @@ def _digest(text: bytes) -> str:
 def _changes(
     checkout: project.Project, package: str, section: Section,
     now: sources.Sources, known: abc.Mapping[str, trees.File] | None = None,
-) -> list[str]:
+) -> dict[str, str]:
     changed = {name: entry for name, entry in section.entries.items()
                if entry.digest and entry.digest != _digest(now.text(name))}
     if not changed:
-        return []
-    reports = []
+        return {}
+    reports, trouble = {}, []
     try:
         then = sources.Sources.of(
             known or _fetch(checkout, package, section.version))
     except nova_series.SeriesError as error:
         then = sources.Sources([])
-        reports.append(f'The diffs cannot be shown. {error}')
+        trouble = [f'The diff cannot be shown. {error}']
     for name, entry in changed.items():
         old, new = then.text(name), now.text(name)
         diff = difflib.unified_diff(
             old.decode().splitlines(), new.decode().splitlines(),
             f'{package} {section.version}', 'now', lineterm='')
-        reports.append('\n'.join([
+        reports[name] = '\n'.join([
             f'{name} ({_listed(entry.relations)}) '
             f'{"has changed" if new else "is gone"}. {entry.note}'.rstrip(),
-            *(diff if old else ())]))
+            *(diff if old else trouble)])
     return reports
 
 
@@ -171,7 +202,7 @@ def _mismatches(section: Section, survey: _Survey) -> abc.Iterator[str]:
         found = survey.relations.get(name, set())
         if missing := found - listed:
             yield f'{name} is not listed as {_listed(missing)}.'
-        if stale := listed - found - {reliance.IMITATED}:
+        if stale := listed - found:
             yield f'{name} is no longer {_listed(stale)}.'
         if entry and not entry.digest:
             yield f'{name} has no hash.'
@@ -179,17 +210,13 @@ def _mismatches(section: Section, survey: _Survey) -> abc.Iterator[str]:
 
 def _refreshed(old: Section, survey: _Survey) -> Section:
     entries = {}
-    for name in sorted({*old.entries, *survey.relations}):
+    for name, relations in sorted(survey.relations.items()):
         was = old.entries.get(name, Entry(frozenset(), ''))
-        relations = was.relations & {reliance.IMITATED} | (
-            survey.relations.get(name, set()))
-        if not relations:
-            continue
         if not (text := survey.pristine.text(name)):
             raise nova_series.SeriesError(
                 f'{survey.package} {survey.version} has no {name}. Correct '
                 f'or remove its line in {PATH}.')
-        entries[name] = Entry(relations, _digest(text), was.note)
+        entries[name] = Entry(frozenset(relations), _digest(text), was.note)
     return Section(survey.version, entries)
 
 
@@ -198,7 +225,7 @@ def _listed(relations: abc.Set[str]) -> str:
 
 
 def _read(checkout: project.Project) -> dict[str, Section]:
-    path = checkout.root / PATH
+    path = path_of(checkout)
     lines = project.read_lines(path) if path.exists() else []
     sections: dict[str, Section] = {}
     for number, line in enumerate(lines, start=1):
@@ -232,4 +259,4 @@ def _write(
             note = f'  # {entry.note}' if entry.note else ''
             lines.append(
                 f'{name} {_listed(entry.relations)} {entry.digest}{note}\n')
-    trees.write(checkout.root / PATH, trees.File(''.join(lines).encode()))
+    trees.write(path_of(checkout), trees.File(''.join(lines).encode()))

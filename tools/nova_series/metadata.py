@@ -36,6 +36,8 @@ def setup_cfg(
     """Describe a staged tree that holds these files."""
     config = _Config()
     config.read(checkout.root / 'setup.cfg', encoding='utf-8')
+    _, plus, ours = config['metadata']['version'].partition('+')
+    config['metadata']['version'] = distribution.version + plus + ours
     _inline_requirements(config, checkout)
     _add_upstream(config, distribution)
     config.read_dict({
@@ -53,13 +55,22 @@ def setup_cfg(
     return text.getvalue().encode()
 
 
+def requirements(checkout: project.Project, name: str) -> list[str]:
+    """Read a requirements file, with the services of the checkout's base."""
+    services = checkout.settings.get('services', {})
+    return [
+        f'{package}=={services[package]}' if package in services else line
+        for line in project.read_list(checkout.root / name)
+        for package in re.findall(r'^[\w.-]*', line)]
+
+
 def _inline_requirements(config: _Config, checkout: project.Project) -> None:
     for section in ('options', 'options.extras_require'):
         for key, value in config.items(section):
             if value.startswith('file:'):
-                path = checkout.root / value.removeprefix('file:').strip()
+                name = value.removeprefix('file:').strip()
                 config[section][key] = ''
-                config.extend(section, key, *project.read_list(path))
+                config.extend(section, key, *requirements(checkout, name))
 
 
 def _add_upstream(
@@ -67,11 +78,16 @@ def _add_upstream(
 ) -> None:
     fields = distribution.metadata
     config.extend('metadata', 'license_files', *upstream.LICENCES)
-    config.extend('metadata', 'classifiers', *fields.get_all('Classifier', []))
+    # setuptools refuses a licence classifier beside our license_expression.
+    config.extend('metadata', 'classifiers', *(
+        each for each in fields.get_all('Classifier', [])
+        if not each.startswith('License ::')))
     for link in fields.get_all('Project-URL', []):
         label, _, url = link.partition(', ')
         config.extend('metadata', 'project_urls', f'Upstream {label} = {url}')
-    config['options']['python_requires'] = fields['Requires-Python']
+    config['options']['python_requires'] = max(
+        config['options'].get('python_requires', ''),
+        fields['Requires-Python'], key=project.numbers)
     for requirement in distribution.requires or []:
         if extra := _EXTRA.search(requirement):
             config.extend('options.extras_require', extra[1],

@@ -1,12 +1,18 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The checkout: where its parts are, and which upstream release it pins."""
+"""The checkout: where its parts are, and which upstream releases it pins."""
 
 import dataclasses
 import pathlib
 import re
-import tomllib
+import sys
+import typing as ty
 
 import nova_series
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 _LITTER = ('.pyc', '.orig', '.rej', '~', '#')
 
@@ -21,21 +27,58 @@ class Pin:
 
 @dataclasses.dataclass(frozen=True)
 class Project:
+    """The checkout, as it is built on one base.
+
+    The hooks are edited on the default base. Each other base has a folder.
+    """
+
     root: pathlib.Path
+    # The version of another base than the default.
+    other: str | None = None
+
+    @property
+    def base_folder(self) -> pathlib.Path:
+        """What holds this base's patches/ and constraints.txt."""
+        return self.root / 'bases' / self.other if self.other else self.root
 
     @property
     def patches(self) -> pathlib.Path:
-        return self.root / 'patches'
+        return self.base_folder / 'patches'
 
     @property
     def build(self) -> pathlib.Path:
-        return self.root / 'build'
+        return self.root / 'build' / (self.other or '')
 
     @property
     def pin(self) -> Pin:
-        config = tomllib.loads((self.root / 'pyproject.toml').read_text())
-        table = config['tool']['nova-series']
+        if self.other:
+            return Pin(self.other, self.settings['digest'])
+        table = read_toml(self.root / 'pyproject.toml')['tool']['nova-series']
         return Pin(table['base-version'], table['base-digest'])
+
+    @property
+    def settings(self) -> dict[str, ty.Any]:
+        """The table in another base's base.toml."""
+        return read_toml(self.base_folder / 'base.toml') if self.other else {}
+
+    def bases(self) -> list['Project']:
+        """The checkout on each of its bases, from the newest to the oldest."""
+        found = [Project(self.root), *(
+            Project(self.root, path.parent.name)
+            for path in self.root.glob('bases/*/base.toml'))]
+        return sorted(
+            found, key=lambda each: numbers(each.pin.version), reverse=True)
+
+    def on(self, version: str | None) -> 'Project':
+        """The checkout on a base, or with None on the default one."""
+        if version is None:
+            return Project(self.root)
+        known = {each.pin.version: each for each in self.bases()}
+        if version not in known:
+            raise nova_series.SeriesError(
+                f'{version!r} is not a known base. The known bases are '
+                f'{", ".join(known)}.')
+        return known[version]
 
     def repin(self, new: Pin) -> None:
         """Make every file that names the upstream release name a new one."""
@@ -66,6 +109,17 @@ def read_lines(path: pathlib.Path) -> list[str]:
         return path.read_text(encoding='utf-8-sig').splitlines()
     except (OSError, UnicodeError) as error:
         raise nova_series.SeriesError(f'Cannot read {path}: {error}') from None
+
+
+def read_toml(path: pathlib.Path) -> dict[str, ty.Any]:
+    try:
+        return tomllib.loads('\n'.join(read_lines(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise nova_series.SeriesError(f'{path}: {error}') from None
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r'\d+', version)))
 
 
 def read_list(path: pathlib.Path) -> list[str]:

@@ -13,6 +13,9 @@ from nova_series import trees
 IDENTITY_NAME = 'Nova QoS series'
 IDENTITY_EMAIL = 'series@nova-qos.invalid'
 
+HOOK_DIFF = ('diff', '--unified=0', '--full-index', '--no-renames',
+             '--patience')
+
 # The user's settings must not change what a patch looks like.
 _ISOLATION = {
     'GIT_CONFIG_GLOBAL': os.devnull,

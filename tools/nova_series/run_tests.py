@@ -34,10 +34,12 @@ Plan = tuple[stestr.Suite, list[str] | None]
 
 
 def own_suites(checkout: project.Project) -> dict[str, stestr.Suite]:
+    nova_environment = stestr.nova_environment(checkout)
+
     def suite(
         name: str, top: pathlib.Path, tests: str, serial: bool = False,
     ) -> stestr.Suite:
-        defaults = stestr.NOVA_ENVIRONMENT if tests.startswith('nova/') else {}
+        defaults = nova_environment if tests.startswith('nova/') else {}
         results = checkout.build / 'results' / name
         return stestr.Suite(
             name, top, top / tests, checkout.root, results, defaults, serial)
@@ -56,6 +58,7 @@ def own_suites(checkout: project.Project) -> dict[str, stestr.Suite]:
         suite('distributed', root, 'qos_lab/tests/distributed', serial=True),
         suite('real', root, 'qos_lab/tests/real', serial=True),
         suite('upgrade', root, 'qos_lab/tests/upgrade', serial=True),
+        suite('upgrade-base', root, 'qos_lab/tests/upgrade_base', serial=True),
         suite('tempest', root, 'qos_lab/tests/tempest', serial=True),
         suite('packaging', root / 'tools', 'tests/packaging'),
     )}
@@ -153,7 +156,7 @@ def main(
     argv: abc.Sequence[str] | None = None,
     checkout: project.Project | None = None,
 ) -> int:
-    checkout = checkout or project.this_checkout()
+    checkout = checkout or upstream.in_use(project.this_checkout())
     args = _parser(checkout).parse_intermixed_args(argv)
     try:
         plans = [plan for plan in _plans(checkout, args) if plan[1] != []]

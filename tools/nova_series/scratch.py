@@ -17,8 +17,6 @@ from nova_series import weave
 _BRANCH = 'refs/heads/series'
 _BASE = 'refs/tags/upstream'
 _SAVED = 'refs/series/saved'  # The last commit that matched patches/.
-_HOOK_DIFF = ('diff', '--unified=0', '--full-index', '--no-renames',
-              '--patience')
 
 
 class Scratch:
@@ -107,11 +105,7 @@ class Scratch:
         changes = [changed for _, changed in patches.steps(series, base.files)]
         for edit in edits:
             file = base.files[edit.path]
-            woven = weave.Weave(file.data)
-            for number, patch in enumerate(series):
-                for diff in patch.file_diffs:
-                    if diff.path == edit.path:
-                        woven.record(diff, number)
+            woven = weave.Weave.of(edit.path, file.data, series)
             woven.record(edit, position)
             for number in range(position, len(series)):
                 changes[number][edit.path] = trees.File(
@@ -130,7 +124,8 @@ class Scratch:
                 '"save" first.')
         self._git.run('ls-files', '--error-unmatch', '--', *paths)
         self._require_no_new_files()
-        return _hooks(self._git.run(*_HOOK_DIFF, 'HEAD', '--', *paths))
+        return _hooks(
+            self._git.run(*repository.HOOK_DIFF, 'HEAD', '--', *paths))
 
     def _store(self) -> None:
         if self._git.attempt(
@@ -144,7 +139,7 @@ class Scratch:
         for number, commit in enumerate(commits.split(), start=1):
             message = patches.check_message(
                 self._git.text('log', '-1', '--format=%B', commit))
-            diff = self._git.run(*_HOOK_DIFF, f'{commit}^', commit)
+            diff = self._git.run(*repository.HOOK_DIFF, f'{commit}^', commit)
             _hooks(diff)
             series.append(patches.Patch(
                 patches.file_name(number, message), message, diff))
@@ -225,7 +220,7 @@ class Scratch:
     ) -> None:
         """Allow edits to descriptions in patches/, but not to hooks."""
         if self._setting('digest') == base.pin.digest:
-            hooks = self._git.run(*_HOOK_DIFF, _BASE, 'HEAD')
+            hooks = self._git.run(*repository.HOOK_DIFF, _BASE, 'HEAD')
             head = patches.Patch('HEAD', '', hooks)
             if patches.apply([head], base.files) == finished:
                 return

@@ -14,6 +14,7 @@ import typing as ty
 
 import nova_series
 from nova_series import database
+from nova_series import project
 from nova_series import results
 
 NOVA_ENVIRONMENT = {
@@ -26,6 +27,13 @@ NOVA_ENVIRONMENT = {
 
 # Nova logs this after each test, once its log is no longer captured.
 _NOISE = re.compile(r'^[\d :.-]+ INFO nova\.thread_pool_factory ')
+
+
+def nova_environment(checkout: project.Project) -> dict[str, str]:
+    if checkout.settings.get('eventlet'):
+        return {
+            **NOVA_ENVIRONMENT, 'OS_NOVA_DISABLE_EVENTLET_PATCHING': 'False'}
+    return NOVA_ENVIRONMENT
 
 
 @dataclasses.dataclass(frozen=True)

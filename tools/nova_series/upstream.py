@@ -57,6 +57,15 @@ def installed(pin: project.Pin) -> metadata.Distribution:
     return found
 
 
+def in_use(checkout: project.Project) -> project.Project:
+    """The checkout, on the base that this environment's Nova was built on."""
+    versions = [
+        each.version.partition('+')[0]
+        for each in metadata.distributions(name='nova')]
+    return next((base for base in checkout.bases()
+                 if base.pin.version in versions[:1]), checkout)
+
+
 def from_distribution(
     distribution: metadata.Distribution, pin: project.Pin,
 ) -> Release:
@@ -112,7 +121,7 @@ def download(
     checkout: project.Project, version: str, kind: str, package: str = 'nova',
 ) -> pathlib.Path:
     """Fetch a release's ``wheel`` or ``sdist`` with pip, once."""
-    folder = checkout.build / 'downloads' / (
+    folder = checkout.root / 'build/downloads' / (
         f'{package}-{version}-{kind}'.removeprefix('nova-'))
     only = '--only-binary' if kind == 'wheel' else '--no-binary'
     with trees.locked(folder):

@@ -128,7 +128,8 @@ class TwoChangesTest(base.TestCase):
     def test_on_one_controller_a_change_waits_for_its_turn(self):
         server, port = self.bound_port()
         first, second = self.policy(60_000), self.new_policy(70_000)
-        pool = self.enterContext(futures.ThreadPoolExecutor())
+        pool = futures.ThreadPoolExecutor()
+        self.addCleanup(pool.shutdown)
         waiting = []
 
         def overlap():

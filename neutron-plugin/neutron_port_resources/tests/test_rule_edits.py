@@ -137,7 +137,8 @@ class RuleEditTest(base.TestCase):
 
     def test_a_change_between_the_write_and_the_commit_is_counted(self):
         self.patch(turns, 'PATIENCE', 0)
-        pool = self.enterContext(futures.ThreadPoolExecutor())
+        pool = futures.ThreadPoolExecutor()
+        self.addCleanup(pool.shutdown)
         policy = self.new_policy(1000)
         server, _ = self.bound_port(policy)
         for kbps, concurrent, held in (

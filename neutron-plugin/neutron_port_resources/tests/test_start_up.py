@@ -12,7 +12,7 @@ from neutron_port_resources import plugin
 
 class StartUpTest(testtools.TestCase):
     def test_an_unknown_neutron_stops_the_start_and_says_what_to_do(self):
-        for version in ('28.0.1', '30.0.0.0rc1', '290.0.0'):
+        for version in ('25.2.1', '30.0.0.0rc1', '290.0.0'):
             with mock.patch.object(
                     plugin.metadata, 'version', return_value=version):
                 error = self.assertRaises(

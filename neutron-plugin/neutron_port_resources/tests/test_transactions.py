@@ -23,7 +23,8 @@ class OverlappingTransactionTest(base.TestCase):
     def setUp(self):
         super().setUp()
         self.patch(turns, 'PATIENCE', 0)
-        self.pool = self.enterContext(futures.ThreadPoolExecutor())
+        self.pool = futures.ThreadPoolExecutor()
+        self.addCleanup(self.pool.shutdown)
         self.core = directory.get_plugin()
 
     def overlap(self, owner, method, action):

@@ -11,11 +11,11 @@ from futurist import waiters
 from oslo_log import log as logging
 from oslo_utils import timeutils
 
+from nova.compute.port_resources import compat
 from nova.compute.port_resources import rpcapi as series_rpcapi
 from nova import context as nova_context
 from nova import objects
 from nova import servicegroup
-from nova import thread_pool_factory
 
 LOG = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ class SeriesHosts:
         self, context: nova_context.RequestContext, hosts: list[str],
     ) -> None:
         probes = {
-            host: thread_pool_factory.spawn(self._probe, context, host)
+            host: compat.spawn(self._probe, context, host)
             for host in hosts}
         # A call's own timeout does not cover a broker that is down.
         waiters.wait_for_all(probes.values(), 2 * PROBE_TIMEOUT)

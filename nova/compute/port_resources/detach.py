@@ -6,6 +6,7 @@ import contextlib
 from oslo_concurrency import lockutils
 from oslo_log import log as logging
 
+from nova.compute.port_resources import compat
 from nova.compute.port_resources import guest_unplug
 from nova.compute.port_resources import recovery
 from nova.compute.port_resources import release as port_release
@@ -19,7 +20,6 @@ from nova.network.port_resources import journal
 from nova import objects
 from nova.objects import fields
 from nova.port_resources import undo
-from nova import thread_pool_factory
 
 LOG = logging.getLogger(__name__)
 
@@ -140,9 +140,7 @@ def port_deleted(
             is_recorded = True
         except lockutils.AcquireLockFailedException:
             is_recorded = False
-        thread_pool_factory.spawn_on(
-            thread_pool_factory.ExecutorType.PORT_RESOURCES,
-            undo.attempt, finish, is_recorded)
+        compat.spawn_apart(undo.attempt, finish, is_recorded)
     except exception.InstanceNotFound:
         LOG.debug('The server of the deleted port %s is gone.', port_id)
     except Exception:

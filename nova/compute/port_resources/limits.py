@@ -9,7 +9,6 @@ limits from Keystone, so it sends them to the compute service with each attach.
 import collections
 from collections import abc
 import dataclasses
-import typing as ty
 
 from keystoneauth1 import exceptions as ksa_exceptions
 from openstack import exceptions as sdk_exceptions
@@ -17,6 +16,7 @@ from oslo_limit import exception as limit_exceptions
 from oslo_limit import limit
 from oslo_log import log as logging
 
+from nova.compute.port_resources import compat
 from nova.compute.port_resources import network_demand
 import nova.conf
 from nova import context as nova_context
@@ -50,10 +50,9 @@ class ProjectLimits:
     def read(cls, project_id: str) -> 'ProjectLimits':
         """An outage of Keystone fails only the checks that need a limit."""
         try:
-            # Its annotations do not say that None asks for every limit.
-            enforcer: ty.Any = limit.Enforcer(lambda project, names: {})
-            found = dict(enforcer.get_registered_limits(None))
-            found.update(enforcer.get_project_limits(project_id, None))
+            found = compat.limits_of(
+                limit.Enforcer(lambda project, names: {}), project_id,
+                (f'class:{name}' for name in port_demand.NETWORK_CLASSES))
         except (
             ksa_exceptions.ClientException, sdk_exceptions.SDKException,
             limit_exceptions.SessionInitError,

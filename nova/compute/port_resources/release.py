@@ -4,6 +4,7 @@
 from collections import abc
 import contextlib
 
+from nova.compute.port_resources import compat
 from nova.compute.port_resources import guest_unplug
 from nova.compute.port_resources import server as local_server
 from nova import exception
@@ -17,7 +18,6 @@ from nova import objects
 from nova.port_resources import demand as port_demand
 from nova.port_resources import drift as allocation_drift
 from nova.port_resources import undo
-from nova.scheduler import utils as scheduler_utils
 
 
 class PortRelease:
@@ -192,7 +192,7 @@ class PortRelease:
             return
         neutron_view.require_whole_ports(self._server.neutron, staying)
         siblings = port_demand.of_bound_ports(staying)
-        flavor = scheduler_utils.resources_from_flavor_and_bfv(
+        flavor = compat.flavor_resources(
             self._server.instance.flavor, is_bfv=False)
         self._server.allocation.free(
             lambda held: allocation_drift.share_of(

@@ -16,7 +16,8 @@ METADATA = """\
 Metadata-Version: 2.4
 Name: nova
 Version: {version}
-Requires-Python: >=3.11
+Requires-Python: >=3.9
+Classifier: License :: OSI Approved :: Apache Software License
 Requires-Dist: Paste>=2
 Provides-Extra: zvm
 Requires-Dist: zvm>=1; sys_platform != "win32" and extra == "zvm"
@@ -54,12 +55,12 @@ class BackendTest(base.CheckoutTest):
             for name, text in files.items())
         helpers.write(self.site, files)
 
-    def build(self, kind='wheel', source=None, check=True):
+    def build(self, kind='wheel', source=None, check=True, **settings):
         result = helpers.run(
             sys.executable, '-c',
             'import sys; sys.path[:0] = "tools", sys.argv[1]\n'
             'from nova_series import backend\n'
-            f'print(backend.build_{kind}(sys.argv[2]))',
+            f'print(backend.build_{kind}(sys.argv[2], {settings}))',
             self.site, self.folder / 'dist', cwd=source or self.root,
             check=check)
         if check:
@@ -93,6 +94,7 @@ class BackendTest(base.CheckoutTest):
         self.assertCountEqual(
             ['pbr>=7.1', 'Paste>=2', 'neutron; extra == "lab"',
              'stestr; extra == "test"',
+             'prometheus-client; extra == "prometheus"',
              'zvm>=1; sys_platform != "win32" and extra == "zvm"'],
             built.requires)
 
@@ -121,6 +123,21 @@ class BackendTest(base.CheckoutTest):
             'import site, sys; site.addsitedir(sys.argv[1])\n'
             'from nova.compute import api, ours', wheel, cwd=self.root)
         self.assertEqual('edited\n', result.stdout)
+
+    def test_a_setting_chooses_the_base(self):
+        self.two_patches()
+        older = {base.API: 'LIMIT = 0\n'}
+        self.series('add-base', self.release('33.0.2', older))
+        helpers.write(self.root, {'bases/33.0.2/base.toml': (
+            (self.root / 'bases/33.0.2/base.toml').read_text() +
+            '[services]\nneutron = "28.0.2"\n')})
+        self.install('33.0.2', older)
+        wheel = self.build(base='33.0.2')
+        self.assertIn('nova-33.0.2+qos.', wheel.name)
+        built = metadata.Distribution.at(
+            next(self.unpacked(wheel).glob('*.dist-info')))
+        self.assertEqual('>=3.10', built.metadata['Requires-Python'])
+        self.assertIn('neutron==28.0.2; extra == "lab"', built.requires)
 
     def test_our_own_wheel_is_not_a_base(self):
         self.install('34.0.0+qos.1')

@@ -12,6 +12,8 @@ from nova_series import sources
 from nova_series import trees
 
 CHECKOUT = project.this_checkout()
+# Our own package, and what only an extra brings.
+ELSEWHERE = {'nova', 'prometheus_client'}
 
 
 def canonical(requirement):
@@ -37,7 +39,7 @@ class CheckoutTest(unittest.TestCase):
         providers = metadata.packages_distributions()
         imported = {
             canonical(providers.get(package, [package])[0])
-            for package in packages - sys.stdlib_module_names - {'nova'}}
+            for package in packages - sys.stdlib_module_names - ELSEWHERE}
         lines = project.read_lines(CHECKOUT.root / 'requirements.txt')
         listed = {canonical(line): line for line in lines
                   if line and not line.startswith('#')}

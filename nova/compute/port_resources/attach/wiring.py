@@ -7,6 +7,7 @@ import typing as ty
 
 from oslo_utils import timeutils
 
+from nova.compute.port_resources import compat
 from nova.compute.port_resources import server as local_server
 from nova.compute import vm_states
 import nova.conf
@@ -59,8 +60,9 @@ def _wait(
 ) -> None:
     watch = timeutils.StopWatch(CONF.vif_plugging_timeout).start()
     while True:
-        event = arrival.wait(min(CHECK_SECONDS, watch.leftover()))
-        if event is not arrival.FAILED_SENTINEL:
+        event = compat.wait_for_event(
+            arrival, min(CHECK_SECONDS, watch.leftover()))
+        if event is not None:
             break
         if watch.expired():
             raise exception.InterfaceAttachNotWired(

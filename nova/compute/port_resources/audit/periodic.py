@@ -19,6 +19,7 @@ from nova.compute.port_resources.audit import repair_host
 from nova.compute.port_resources.audit import server_state
 from nova.compute.port_resources.audit import survey as server_survey
 from nova.compute.port_resources.audit import sweep
+from nova.compute.port_resources import compat
 from nova.compute.port_resources import server as local_server
 import nova.conf
 from nova import context as nova_context
@@ -28,7 +29,6 @@ from nova.network.port_resources import neutron_view
 from nova.port_resources import errors
 from nova.port_resources import undo
 from nova.scheduler.client.port_resources import api as placement_api
-from nova import thread_pool_factory
 
 CONF = nova.conf.CONF
 LOG = logging.getLogger(__name__)
@@ -207,8 +207,7 @@ def _run_in_thread(
 
     An error within that time is raised. A later one is logged.
     """
-    future = thread_pool_factory.spawn_on(
-        thread_pool_factory.ExecutorType.PORT_RESOURCES, work, *args)
+    future = compat.spawn_apart(work, *args)
     with contextlib.suppress(concurrent.futures.TimeoutError):
         future.result(seconds)
     if not future.done():

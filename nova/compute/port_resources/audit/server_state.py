@@ -5,6 +5,7 @@ from collections import abc
 import dataclasses
 import functools
 
+from nova.compute.port_resources import compat
 from nova.compute import vm_states
 from nova import exception
 from nova.network.port_resources import cache_refresh
@@ -68,8 +69,7 @@ class ServerState:
                 spec).merged_resources()
         except (exception.NovaException, ValueError):
             # An old server's image may break today's rules.
-            return scheduler_utils.resources_from_flavor_and_bfv(
-                flavor, is_bfv)
+            return compat.flavor_resources(flavor, is_bfv)
 
     @functools.cached_property
     def drift(self) -> allocation_drift.Drift:

@@ -15,6 +15,7 @@ from neutronclient.common import exceptions as neutron_exceptions
 from oslo_log import log as logging
 from typing_extensions import override
 
+from nova.compute.port_resources import compat
 from nova.compute.port_resources import guest_unplug
 from nova.compute.port_resources import guest_vifs
 from nova.compute.port_resources.move import provider_match
@@ -46,7 +47,6 @@ from nova.scheduler.client.port_resources import providers as link_providers
 from nova.scheduler.client.port_resources import unbookable
 from nova.scheduler.client.port_resources import writes as allocation_writes
 from nova.scheduler.client import report
-from nova.scheduler import utils as scheduler_utils
 
 LOG = logging.getLogger(__name__)
 
@@ -291,8 +291,7 @@ class Arrival:
         demands: abc.Sequence[port_demand.PortDemand],
     ) -> None:
         placement = self._server.placement
-        flavor = scheduler_utils.resources_from_flavor_and_bfv(
-            self._instance.flavor, is_bfv=False)
+        flavor = compat.flavor_resources(self._instance.flavor, is_bfv=False)
         drift = allocation_drift.compare(held.amounts, demands, flavor)
         if not (drift.shortfall or drift.surplus):
             return

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """What a compute host cleans up after moves, above all after a crash."""
 
+from collections import abc
 import contextlib
 import functools
 import typing as ty
@@ -70,6 +71,21 @@ class Host(local_server.Host, ty.Protocol):
     ) -> None: ...
 
 
+def then_releasing_devices(
+    update: abc.Callable[..., None],
+) -> abc.Callable[..., None]:
+    """Decorate ``ComputeManager.update_available_resource``."""
+    @functools.wraps(update)
+    def wrapper(
+        host: Host, context: nova_context.RequestContext, *args: object,
+        **kwargs: object,
+    ) -> None:
+        update(host, context, *args, **kwargs)
+        left_behind.release_devices(host, context)
+
+    return wrapper
+
+
 class HostMoves:
     """The compute manager's ``port_moves``."""
 
@@ -79,8 +95,6 @@ class HostMoves:
         self._abandoned: set[str] = set()
         self.finish_operations = functools.partial(
             departure.finish_operations, host)
-        self.release_devices = functools.partial(
-            left_behind.release_devices, host)
         self.clean_up_after_move = functools.partial(
             left_behind.clean_up, host)
 

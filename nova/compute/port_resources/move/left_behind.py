@@ -29,7 +29,7 @@ def release_devices(
     The resource tracker keeps those until their server is deleted. Failures
     are only logged.
     """
-    undo.attempt(_release_devices, host, context.elevated())
+    undo.attempt(_release_devices, host, context)
 
 
 def clean_up(
@@ -97,6 +97,7 @@ def _release_devices(
             held[device.instance_uuid].append(device)
     if not held:
         return
+    context = context.elevated()
     for server_id in held.keys() - set(
         objects.InstanceList.get_uuids_by_host(context, host.host),
     ):

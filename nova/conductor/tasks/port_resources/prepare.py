@@ -79,7 +79,7 @@ class PreparePortsTask:
             context, requested_networks, network_demand.is_exempt)
         self._selector = select_hosts.HostSelector(context, hosts)
 
-    def __enter__(self) -> ty.Self:
+    def __enter__(self) -> 'PreparePortsTask':
         return self
 
     def __exit__(self, *exc_info: object) -> None:

@@ -90,7 +90,8 @@ class PortResourcesTestCase(
         self.flags(report_interval=0, service_down_time=10 ** 8)
 
     def _start_api(self):
-        self.api_fixture = self.useFixture(nova_fixtures.OSAPIFixture())
+        self.api_fixture = self.useFixture(
+            nova_fixtures.OSAPIFixture(api_version='v2.1'))
         self.member_api = self.api_fixture.api
         # Upstream's helpers expect self.api to be an admin's.
         self.api = self.admin_api = self.api_fixture.admin_api

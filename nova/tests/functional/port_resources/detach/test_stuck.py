@@ -4,11 +4,12 @@
 import functools
 import threading
 import time
+import unittest
 
+from nova.compute.port_resources import compat
 from nova.network import model
 from nova.tests.functional.port_resources import drift
 from nova.tests.functional.port_resources.fixtures import faults
-from nova import thread_pool_factory
 
 # Well below the time for which a paused call is held.
 PROMPT = faults.PATIENCE / 2
@@ -194,6 +195,7 @@ class SlowGuestTest(StuckTestCase):
 
         self.assertBooksBalance()
 
+    @unittest.skipUnless(compat._POOLS, 'No pool is used before Nova 34')
     def test_deleted_ports_are_freed_without_the_default_pool(self):
         others = [
             self.assertAttaches(self.server, self.port(egress=10))
@@ -201,8 +203,7 @@ class SlowGuestTest(StuckTestCase):
         self.deliver_events()
         pause = self.stick(
             lambda: self.detach(self.server, self.vf, wait=False))
-        pool = thread_pool_factory.get_executor(
-            thread_pool_factory.ExecutorType.DEFAULT)
+        pool = compat._POOLS.get_executor(compat._POOLS.ExecutorType.DEFAULT)
         executed = pool.statistics.executed
 
         for port in others:
