@@ -123,7 +123,8 @@ class Startup:
             seed.flavors(admin)
 
     def _start_workers(self, admin: rest.User) -> None:
-        since = datetime.datetime.now(datetime.timezone.utc).replace(tzinfo=None)
+        now = datetime.datetime.now(datetime.timezone.utc)
+        since = now.replace(tzinfo=None)
         for name in self._launch(commands.WORKERS):
             if name.startswith('nova-'):
                 reported = functools.partial(_reported, admin, name, since)

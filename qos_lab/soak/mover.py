@@ -95,6 +95,13 @@ class Flight:
 Hook = abc.Callable[[Flight], None]
 
 
+def _is_in_a_move(server: rest.Json | None) -> bool:
+    task = server and server[watch.TASK] or ''
+    return task.startswith(
+        ('migrating', 'rebuild', 'resize', 'shelving', 'unshelving')
+    )
+
+
 class Mover:
     def __init__(self, apis: cloud.Cloud, servers: watch.Watch) -> None:
         self._cloud = apis
@@ -148,9 +155,15 @@ class Mover:
     def note_kill(self, victim: str, host: str | None) -> list[Flight]:
         """Mark the steps that a kill hits. A compute has a ``host``."""
         with self._lock:
+            # A slow move goes on after its client has stopped waiting.
+            flights = {
+                server: flight
+                for server, flight in self.last.copy().items()
+                if _is_in_a_move(self._watch.latest.get(server))
+            } | self._flights
             hit = [
                 flight
-                for flight in self._flights.values()
+                for flight in flights.values()
                 if flight.step != START
                 and (
                     flight.step.uses_both_hosts

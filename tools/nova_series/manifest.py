@@ -71,7 +71,8 @@ def path_of(checkout: project.Project) -> pathlib.Path:
 
 def check(checkout: project.Project) -> list[str]:
     """Describe each way in which the manifest is out of date."""
-    sections, problems = _read(checkout), []
+    sections = _read(checkout)
+    problems: list[str] = []
     for survey in _surveys(checkout):
         section = sections.get(survey.package, Section(survey.version, {}))
         problems += _changes(
@@ -82,7 +83,8 @@ def check(checkout: project.Project) -> list[str]:
 
 def record(checkout: project.Project) -> list[str]:
     """Rewrite the manifest, and describe what that has accepted."""
-    sections, accepted = _read(checkout), []
+    sections = _read(checkout)
+    accepted: list[str] = []
     for survey in _surveys(checkout):
         old = sections.get(survey.package, Section(survey.version, {}))
         sections[survey.package] = _refreshed(old, survey)

@@ -29,9 +29,10 @@ _CURES = {
         'or hard reboot it and migrate it.'),
 }
 _LIVE_CURE = _(
-    'Repair it with --repair, which needs nova-compute and the guest to run '
-    'on %(source)s. If the guest is not there, destroy any copy of it on '
-    '%(destination)s and hard reboot the server first.')
+    'Repair it with --repair, which needs nova-compute to run on %(source)s '
+    'and on %(destination)s, and the guest on one of them. If that does not '
+    'help, destroy any copy of the guest on %(destination)s, hard reboot the '
+    'server, and repair again.')
 _CURE = _(
     'Repair it with --repair, which needs this release of nova-compute to run '
     'on %(host)s.')

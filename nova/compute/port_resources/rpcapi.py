@@ -20,7 +20,7 @@ from nova import rpc
 CONF = nova.conf.CONF
 
 NAMESPACE = 'port_resources'
-VERSION = '1.2'
+VERSION = '1.3'
 
 # How stock Nova turns a call to our namespace down.
 _NOT_IMPLEMENTED = ('UnsupportedVersion', 'NoSuchMethod')
@@ -34,6 +34,7 @@ class SeriesAPI:
     * 1.0 - probe, repair_server
     * 1.1 - finish_operations, repair_moves, clean_up_after_move
     * 1.2 - attach_interface
+    * 1.3 - adopt_guest
     """
 
     def __init__(self) -> None:
@@ -121,6 +122,17 @@ class SeriesAPI:
             call_monitor_timeout=CONF.rpc_response_timeout)
         client.call(context, 'repair_moves', server_id=server_id)
 
+    def adopt_guest(
+        self, context: nova_context.RequestContext, host: str,
+        migration: 'objects.Migration', seen: str,
+    ) -> None:
+        """Have a dead live migration's destination finish it, if it can."""
+        client = self._router.client(context).prepare(
+            server=host, version='1.3', timeout=CONF.long_rpc_timeout,
+            call_monitor_timeout=CONF.rpc_response_timeout)
+        _is_implemented(lambda: client.call(
+            context, 'adopt_guest', migration=migration, seen=seen))
+
     def clean_up_after_move(
         self, context: nova_context.RequestContext, host: str, server_id: str,
     ) -> None:
@@ -182,6 +194,12 @@ class SeriesEndpoint:
         self, context: nova_context.RequestContext, server_id: str | None,
     ) -> None:
         self._host.port_moves.audit(context, repair=True, server_id=server_id)
+
+    def adopt_guest(
+        self, context: nova_context.RequestContext,
+        migration: 'objects.Migration', seen: str,
+    ) -> None:
+        self._host.port_moves.adopt_guest(context, migration, seen)
 
     def clean_up_after_move(
         self, context: nova_context.RequestContext, server_id: str,

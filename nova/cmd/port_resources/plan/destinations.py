@@ -32,6 +32,8 @@ Blocker = free_room.Blocker
 # How many hosts each blocker rules out.
 Blockers = collections.Counter[Blocker]
 Candidate = dict[str, ty.Any]
+# The scheduler's, whose types say that a loaded field may still be None.
+HostState: ty.TypeAlias = ty.Any
 
 # Upstream's key for the group without a suffix, which its types leave out.
 _MAIN_GROUP: ty.Any = None
@@ -46,7 +48,7 @@ _GROUP_REASONS = {
 
 @dataclasses.dataclass(frozen=True)
 class Destination:
-    host: host_manager.HostState
+    host: HostState
     candidate: Candidate
     # The server's spec, with each VF pinned to the candidate's PF.
     spec: 'objects.RequestSpec'
@@ -63,7 +65,7 @@ class Destinations:
         self._cloud = cloud
         self._manager = _HostManager()
         self._hosts = {host.name: host for host in cloud.hosts()}
-        self._states: dict[str, list[host_manager.HostState]] = {}
+        self._states: dict[str, list[HostState]] = {}
         self._room = free_room.Room(cloud.placement)
         self._provider_names = functools.cache(cloud.placement.provider_names)
         self._devices = functools.cache(self._read_devices)
@@ -100,7 +102,7 @@ class Destinations:
 
     def _plausible(
         self, request: plan_request.Request, blockers: Blockers,
-    ) -> list[host_manager.HostState]:
+    ) -> list[HostState]:
         """The hosts that are worth a request to Placement."""
         allowed, hosts = self._room.nodes_for(request.query), []
         for host in self._states_of_cell(request):
@@ -120,9 +122,9 @@ class Destinations:
         return self._filtered(hosts, request.spec, blockers, of_devices=False)
 
     def _filtered(
-        self, hosts: list[host_manager.HostState], spec: 'objects.RequestSpec',
+        self, hosts: list[HostState], spec: 'objects.RequestSpec',
         blockers: Blockers, of_devices: bool,
-    ) -> list[host_manager.HostState]:
+    ) -> list[HostState]:
         """:param of_devices: run the filters that need a candidate, or not."""
         for each in self._manager.enabled_filters:
             if isinstance(each, filters.CandidateFilterMixin) == of_devices:
@@ -135,7 +137,7 @@ class Destinations:
         return hosts
 
     def _on_host(
-        self, request: plan_request.Request, host: host_manager.HostState,
+        self, request: plan_request.Request, host: HostState,
     ) -> Destination | set[Blocker]:
         blockers = Blockers()
         for candidate in self._candidates(request, host.uuid):
@@ -174,7 +176,7 @@ class Destinations:
             request.choices, candidates, summaries)
 
     def _pin_devices(
-        self, request: plan_request.Request, host: host_manager.HostState,
+        self, request: plan_request.Request, host: HostState,
         spec: 'objects.RequestSpec',
     ) -> Blocker | None:
         """Pin the spec's VFs to their booked PFs, and see that they are free.
@@ -208,7 +210,7 @@ class Destinations:
 
     def _states_of_cell(
         self, request: plan_request.Request,
-    ) -> list[host_manager.HostState]:
+    ) -> list[HostState]:
         cell = request.spec.requested_destination.cell.uuid
         if cell not in self._states:
             self._states[cell] = sorted(

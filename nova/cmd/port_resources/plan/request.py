@@ -89,7 +89,7 @@ def _segments(
         'networks', 'id', (port['network_id'] for port in ports))}
     several = port_segments.read(cloud.neutron, (
         id_ for id_, network in networks.items() if network.get('segments')))
-    found = {}
+    found: dict[str, tuple[str, ...]] = {}
     for port in ports:
         network_id = port['network_id']
         physnet = networks.get(network_id, {}).get('provider:physical_network')

@@ -64,7 +64,7 @@ class Finding:
 
 def find(state: server_state.ServerState) -> list[Finding]:
     """Return a settled server's findings, except those of ``wrong_pfs``."""
-    if state.allocation.amounts:
+    if state.held:
         allocation = [*_network_amounts(state), *_flavor_amounts(state)]
     else:
         allocation = list(_no_allocation(state))

@@ -50,10 +50,10 @@ class AllocationRepair:
         :raises: GenerationConflict if the allocation has changed since.
         """
         state = self._state
-        if self._held.amounts and state.node_id not in self._held.providers:
+        if state.held and state.node_id not in self._held.providers:
             return ["the allocation is on another node than the server"]
         tree = self._placement.provider_names(state.node_id).keys()
-        if self._held.amounts:
+        if state.held:
             base = self._held.amounts - self._safe_surplus(tree)
         else:
             base = self._flavor_amounts()

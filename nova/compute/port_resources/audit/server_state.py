@@ -37,7 +37,8 @@ class ServerState:
     # Where the node's disk comes from. Looked up only if the disk is amiss.
     disk_provider: str | None = None
     # The host that the server was evacuated from, while that is down, and the
-    # part of the allocation that it frees when it comes back.
+    # part of the allocation that it frees when it comes back. Without such a
+    # host, ``left_behind`` is all that a failed move has claimed elsewhere.
     awaited_host: str | None = None
     left_behind: port_demand.Amounts = dataclasses.field(
         default_factory=port_demand.Amounts)
@@ -46,7 +47,7 @@ class ServerState:
 
     @property
     def held(self) -> port_demand.Amounts:
-        """The allocation, without what an evacuation has left behind."""
+        """The allocation, without what a move has left behind."""
         return self.allocation.amounts - self.left_behind
 
     @property

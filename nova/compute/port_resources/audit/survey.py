@@ -12,6 +12,7 @@ import os_resource_classes as orc
 from nova.compute.port_resources import allocation as server_allocation
 from nova.compute.port_resources.audit import over_booked as over_booked_links
 from nova.compute.port_resources.audit import server_state
+from nova.compute import power_state
 from nova.compute import utils as compute_utils
 from nova import context as nova_context
 from nova import exception
@@ -213,7 +214,7 @@ class Survey:
                 demand = port_demand.PortDemand.from_port(
                     zero_rules.without_groups(port, {g.id for g in groups}))
             demands.append(demand)
-        state = self._with_evacuation(state)
+        state = self._with_left_behind(state)
         return dataclasses.replace(
             state, ports=ports, demands=demands, unbookable=left_out,
             disk_provider=self._disk_provider(state))
@@ -222,12 +223,16 @@ class Survey:
     def _unbookable(self) -> unbookable.Finder:
         return unbookable.Finder(self._placement, self._neutron.admin)
 
-    def _with_evacuation(
+    def _with_left_behind(
         self, state: server_state.ServerState,
     ) -> server_state.ServerState:
         amounts = state.allocation.amounts
         others = allocation_amounts.nodes(amounts) - {state.node_id}
-        if not others or state.node_id not in state.allocation.providers:
+        if not others:
+            return state
+        if state.node_id not in state.allocation.providers:
+            if self._is_left_by_failed_move(state.instance, others):
+                return dataclasses.replace(state, left_behind=amounts)
             return state
         # The source changes this status once it has freed its part.
         sources = {
@@ -252,6 +257,25 @@ class Survey:
         return dataclasses.replace(
             state, awaited_host=', '.join(sorted(sources.values())),
             left_behind=port_demand.on(amounts, theirs))
+
+    def _is_left_by_failed_move(
+        self, server: 'objects.Instance', nodes: abc.Set[str],
+    ) -> bool:
+        """Whether a move that failed has claimed these nodes, and no other.
+
+        If the server had no allocation as the move began, then upstream has
+        none to put back, and leaves it the destination's.
+        """
+        last = max(objects.MigrationList.get_by_filters(
+            self._context, {'instance_uuid': server.uuid},
+        ), key=lambda migration: migration.id, default=None)
+        return bool(
+            last and last.status in ('cancelled', 'error', 'failed') and
+            last.source_compute == self._host and last.dest_compute and
+            server.power_state != power_state.NOSTATE and nodes <= {
+                node.uuid
+                for node in nodes_of(self._context, last.dest_compute)} and
+            not self._placement.allocation(last.uuid).amounts)
 
     def _disk_provider(self, state: server_state.ServerState) -> str | None:
         disks = len(allocation_amounts.disks(state.held))

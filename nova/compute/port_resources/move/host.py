@@ -11,6 +11,7 @@ from oslo_log import log as logging
 
 from nova.compute import instance_actions
 from nova.compute.port_resources import allocation as server_allocation
+from nova.compute.port_resources.move import adoption
 from nova.compute.port_resources.move import arrival
 from nova.compute.port_resources.move import dead as dead_moves
 from nova.compute.port_resources.move import departure
@@ -63,7 +64,7 @@ _POWER_STATES = {
 }
 
 
-class Host(local_server.Host, ty.Protocol):
+class Host(adoption.Host, ty.Protocol):
     compute_rpcapi: ty.Any
 
     def _set_instance_info(
@@ -158,6 +159,14 @@ class HostMoves:
             instance_uuid=migration.instance_uuid)
         undo.attempt(self._undo_preparation, context, migration)
         return True
+
+    def adopt_guest(
+        self, context: nova_context.RequestContext,
+        migration: 'objects.Migration', seen: str,
+    ) -> None:
+        """Finish a dead live migration whose guest is running on this host."""
+        if adoption.adopt(self._host, context, migration, seen):
+            self._repair(context, migration, is_stopped=True)
 
     def confirmed(
         self, context: nova_context.RequestContext,
@@ -295,6 +304,7 @@ class HostMoves:
             ):
                 self._end_live(server, move)
             else:
+                adoption.offer(server, move.migration)
                 return
             dead_moves.close(move)
         for other in {migration.source_compute, migration.dest_compute}:

@@ -3,7 +3,6 @@
 
 from collections import abc
 import dataclasses
-import typing as ty
 
 from oslo_log import log as logging
 from oslo_serialization import jsonutils

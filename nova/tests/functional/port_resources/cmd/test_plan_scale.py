@@ -29,8 +29,8 @@ class PlanScaleTest(base.ManageTestCase):
                 context, host=name, binary='nova-compute', topic='compute',
                 report_count=1).create()
             node = objects.ComputeNode(context, **{
-                field: model[field] for field in model.fields
-                if field in model and field not in ('id', 'service_id')})
+                field: getattr(model, field) for field in model.fields
+                if field in model and not field.endswith('id')})
             node.uuid = uuidutils.generate_uuid()
             node.host = node.hypervisor_hostname = name
             node.create()

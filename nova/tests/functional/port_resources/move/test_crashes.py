@@ -84,6 +84,48 @@ class SourceCrashTest(CrashTestCase):
         self.assertEqual(0, self.run_audit_command(repair=True)[0])
         self.assertSound(self.kept, self.vf, host='compute1')
 
+    def lose_source_as_guest_moves(self):
+        self.crash(moves.LIVE, 'driver live_migration')
+        source, destination = (self.hypervisors[h] for h in self.HOSTS)
+        uuid = self.server['id']
+        destination.guests[uuid] = source.guests.pop(uuid)
+        destination.interfaces[uuid] = source.interfaces.pop(uuid)
+
+    def test_one_whose_guest_runs_on_the_destination_is_finished_there(self):
+        self.lose_source_as_guest_moves()
+        self.restart_host('compute1')
+        self.assertEqual(set(), self.hypervisors['compute1'].taps)
+        self.assertTakesPortsAgain('compute2')
+
+    def test_but_not_if_that_guest_is_paused_or_the_source_has_another(self):
+        self.lose_source_as_guest_moves()
+        guest = self.hypervisors['compute2'].guests[self.server['id']]
+        guest.state = power_state.PAUSED
+        self.restart_host('compute1')
+        self.assertEqual('compute1', self.host())
+
+        guest.state = power_state.RUNNING
+        moves_there = self.computes['compute2'].manager.port_moves
+        adopt = moves_there.adopt_guest
+
+        def reboot_first(*args):
+            with self.faults.acting_as('api'):
+                self.act(self.server, 'reboot', {'type': 'HARD'}, wait=False)
+            self.wait_until(lambda: not self.instance(self.server).task_state)
+            adopt(*args)
+
+        moves_there.adopt_guest = reboot_first
+        self.audit(passes=1, hosts=['compute1'])
+        self.assertEqual('compute1', self.host())
+
+    def test_a_failed_move_of_a_server_without_an_allocation_leaves_none(self):
+        self.drop_allocation(self.server)
+        self.faults.fail('driver pre_live_migration')
+        self.move(self.server, *moves.LIVE)
+        self.audit()
+        self._run_periodics()
+        self.assertSound(self.kept, self.vf, host='compute1')
+
     def test_a_live_migration_that_had_arrived_is_completed(self):
         self.crash(moves.LIVE, 'db Migration.save',
                    when=lambda call: call.args[0].status == 'completed')
