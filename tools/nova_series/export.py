@@ -58,7 +58,7 @@ def _commits(
     series = patches.load(checkout.patches)
     ours = stage.own_modules(checkout, base)
     ours |= checkout.files('releasenotes/notes')
-    owners = _owners(series, ours)
+    owners = owners_of(series, ours)
     commits = []
     for patch, hooks in patches.steps(series, base.files):
         added = {name: _text_file(ours[name])
@@ -79,7 +79,7 @@ def _commits(
     return commits
 
 
-def _owners(
+def owners_of(
     series: abc.Iterable[patches.Patch], names: abc.Collection[str],
 ) -> dict[str, str]:
     """Give each file to the first patch that claims it.

@@ -36,7 +36,8 @@ def delete_inactive_bindings(
         with contextlib.suppress(
             neutron_exceptions.NotFound, exception.Forbidden,
         ):
-            reply = admin_client.list_port_bindings(port['id'])
+            # In older clients, list_port_bindings() reads the wrong key.
+            reply = admin_client.get(f'/ports/{port["id"]}/bindings')
             for binding in reply['bindings']:
                 if binding['status'] == 'INACTIVE':
                     admin_client.delete_port_binding(

@@ -6,7 +6,9 @@ import re
 import sys
 import unittest
 
+from nova_series import export
 from nova_series import manifest
+from nova_series import patches
 from nova_series import project
 from nova_series import sources
 from nova_series import trees
@@ -48,3 +50,24 @@ class CheckoutTest(unittest.TestCase):
         self.assertEqual(
             [], [line for name, line in listed.items()
                  if name not in imported and '#' not in line], 'Not imported')
+
+    def test_nothing_imports_a_module_of_a_later_patch(self):
+        series = patches.load(CHECKOUT.patches)
+        files = CHECKOUT.files('nova')
+        owners = export.owners_of(
+            series, files | CHECKOUT.files('releasenotes/notes'))
+        position = {patch.name: n for n, patch in enumerate(series)}
+        added_by = {sources.module_name(name): position[owners[name]]
+                    for name in files}
+        uses = [
+            (patch.name, n, '.'.join(found))
+            for n, patch in enumerate(series) for found in re.findall(
+                r'(?m)^\+from (\S+) import (\w+)', patch.diff.decode())]
+        for name, path in files.items():
+            module = sources.Module(name, path.read_bytes())
+            package = module.name.rpartition('.')[0]
+            uses += [(name, added_by[module.name], imported)
+                     for imported in (package, *module.imports.values())]
+        self.assertEqual([], [
+            (user, imported) for user, number, imported in uses
+            if added_by.get(imported, 0) > number])

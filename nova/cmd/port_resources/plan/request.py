@@ -45,11 +45,7 @@ def read(
     """Take the scheduler's own steps, up to its request to Placement."""
     ports = {port['id']: port for port in cloud.neutron.ports_of(server.uuid)}
     with port_client.reporting_outage():
-        spec = move_request.for_dry_run(context, server)
-        # The info cache may list a port that has been deleted.
-        spec.requested_networks = objects.NetworkRequestList(objects=[
-            objects.NetworkRequest(network_id=port['network_id'], port_id=id_)
-            for id_, port in ports.items()])
+        spec = move_request.for_dry_run(context, server, list(ports.values()))
         if new_port and new_port['id'] not in ports:
             move_request.add_port(context, spec, server, new_port)
             ports[new_port['id']] = new_port
@@ -59,15 +55,12 @@ def read(
             context, spec, _NO_HOST_MANAGER)
         choices = segment_candidates.widen(context, spec, query)
 
-    asked = {group.requester_id for group in spec.requested_resources}
     needs, port_of_group = [], {}
     others = {
         name: amount for name, amount in query.merged_resources().items()
         if name not in port_demand.NETWORK_CLASSES}
     for id_, port in ports.items():
-        groups = [
-            group for group in port_demand.PortDemand.from_port(port).groups
-            if group.id in asked]
+        groups = port_demand.PortDemand.from_port(port).groups
         for group in groups:
             port_of_group[group.id] = id_
         needs += [

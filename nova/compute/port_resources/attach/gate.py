@@ -36,6 +36,15 @@ MIN_VERSION_FOR_REQUEST_GROUPS = 60
 # Of the column that holds an instance action's message.
 _MESSAGE_LENGTH = 255
 
+# The errors for a tenant that the API, or any compute host, adds.
+_OF_API = (
+    exception.AttachInterfaceWithQoSPolicyNotSupported,
+    exception.ExtendedResourceRequestOldCompute,
+    exception.ForbiddenPortsWithAccelerator,
+    exception.ForbiddenWithRemoteManagedPorts,
+    exception.InterfaceAttachFailed,
+)
+
 _Attach = abc.Callable[..., ty.Any]
 
 
@@ -193,10 +202,7 @@ def _give_cause(
 
     By default a tenant sees that message, but not the details of an event.
     """
-    if not (
-        attach_errors.is_for_tenant(error) or
-        isinstance(error, exception.InterfaceAttachFailed)
-    ):
+    if not (attach_errors.is_for_tenant(error) or isinstance(error, _OF_API)):
         return
     message = ty.cast(exception.NovaException, error).format_message()
     if len(message) > _MESSAGE_LENGTH:

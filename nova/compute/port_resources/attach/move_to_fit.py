@@ -23,6 +23,7 @@ import nova.conf
 from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
+from nova.network.port_resources import client as port_client
 from nova import objects
 from nova.policies import port_resources as policies
 from nova.port_resources import demand as port_demand
@@ -94,7 +95,8 @@ def _migrate(
 ) -> None:
     # Without the server's id the scheduler claims nothing. If it finds no
     # host, the server is spared a task state and a failed migration.
-    dry_run = move_request.for_dry_run(context, server)
+    dry_run = move_request.for_dry_run(
+        context, server, port_client.PortClient(context).ports_of(server.uuid))
     move_request.add_port(context, dry_run, server, port, port_exists)
     query.SchedulerQueryClient().select_destinations(
         context, dry_run, None, return_objects=True)

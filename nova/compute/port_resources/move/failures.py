@@ -116,7 +116,8 @@ def unbinding_ports(unshelve: Method) -> Method:
     ) -> None:
         try:
             unshelve(host, context, instance, *args, **kwargs)
-        except Exception:
+        # In Nova 31, a wait that times out raises no subclass of Exception.
+        except BaseException:
             if instance.host is None:
                 undo.attempt(_unbind, host, context, instance)
             raise

@@ -9,9 +9,11 @@ import typing as ty
 from nova.compute import utils as compute_utils
 from nova import context as nova_context
 from nova.network import neutron
+from nova.network.port_resources import client as port_client
 from nova import objects
 from nova.pci import pf_pins
 from nova.port_resources import demand as port_demand
+from nova.scheduler.client.port_resources import unbookable
 from nova.scheduler import utils as scheduler_utils
 from nova.virt import hardware
 
@@ -32,15 +34,19 @@ def stored(
 
 def for_dry_run(
     context: nova_context.RequestContext, instance: 'objects.Instance',
+    ports: abc.Sequence[port_demand.Port],
 ) -> 'objects.RequestSpec':
-    """What the scheduler gets when the server migrates. It writes nothing."""
+    """What the scheduler gets when the server migrates. It writes nothing.
+
+    :param ports: the server's. Their unbookable groups are dropped in place.
+    """
     spec = stored(context, instance)
     spec.reset_forced_destinations()
     spec.num_instances = 1
     spec.ignore_hosts = [instance.host]
-    spec.requested_resources, spec.request_level_params = (
-        neutron.API().get_requested_resource_for_instance(
-            context, instance.uuid))
+    unbookable.drop(context, port_client.PortClient(context).admin, ports)
+    spec.requested_resources = []
+    add_groups(spec, ports)
     spec.generate_request_groups_from_pci_requests()
     scheduler_utils.setup_instance_group(context, spec)
     spec.requested_destination = objects.Destination(
@@ -48,6 +54,10 @@ def for_dry_run(
             context, instance.uuid).cell_mapping)
     spec.ensure_project_and_user_id(instance)
     spec.ensure_network_information(instance)
+    # The info cache may list a port that has been deleted.
+    spec.requested_networks = objects.NetworkRequestList(objects=[
+        objects.NetworkRequest(network_id=p['network_id'], port_id=p['id'])
+        for p in ports])
     return spec
 
 
