@@ -26,6 +26,8 @@ _Headers = list[tuple[str, str]]
 _Reply = tuple[str, _Headers, bytes]
 
 _FRAMING_HEADERS = ('content-length', 'transfer-encoding', 'connection')
+# Apache's default.
+_MAX_REQUEST_LINE = 8190
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -79,7 +81,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.close_connection = True
             reply = _plain('400 Bad Request')
         else:
-            reply = self._run(self._environ(body))
+            if len(self.requestline) > _MAX_REQUEST_LINE:
+                reply = _plain('414 URI Too Long')
+            else:
+                reply = self._run(self._environ(body))
         self.server.record(
             method=self.command,
             path=self.path,

@@ -19,6 +19,7 @@ Each Open vSwitch also has 1,000 kpps.
 
 import atexit
 import functools
+import importlib.util
 import logging
 import os
 import pathlib
@@ -74,6 +75,7 @@ token = admin
 [ml2]
 type_drivers = vlan,vxlan
 project_network_types = vxlan
+tenant_network_types = vxlan
 mechanism_drivers = openvswitch,sriovnicswitch
 extension_drivers = qos
 [ml2_type_vlan]
@@ -148,7 +150,9 @@ class Cloud:
             'X-User-Id': 'user', 'X-Project-Id': project, 'X-Roles': roles})
 
     def _start_neutron(self, folder):
-        backend.init_backend(backend.BackendType.THREADING)
+        # The oslo.service of Neutron 26 lists this back end, but lacks it.
+        if importlib.util.find_spec('oslo_service.backend._threading'):
+            backend.init_backend(backend.BackendType.THREADING)
         from neutron.common import config
         config.register_common_config_options()
         from neutron.db.migration.models import head

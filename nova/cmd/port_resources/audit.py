@@ -137,15 +137,17 @@ class Result:
 
 def scan(
     cloud: cloud_module.Cloud, hosts: abc.Sequence[cloud_module.Host],
-    server_id: str | None = None,
+    server_id: str | None = None, is_whole_cloud: bool = False,
 ) -> Result:
     """Look at every server of the hosts, or at just one. It writes nothing."""
+    # Only all the providers together show what a server holds on other hosts.
+    held = cloud.holdings() if is_whole_cloud else None
     result, progress = Result(), output.Progress()
     for number, host in enumerate(hosts, 1):
         audit = HostAudit(cloud, host)
         ids = [server_id] if server_id else audit.survey.server_ids()
         suspects = []
-        for state in audit.survey.states(ids):
+        for state in audit.survey.states(ids, held):
             progress.report(
                 _('Host %(number)d of %(hosts)d, %(servers)s checked')
                 % {'number': number, 'hosts': len(hosts),

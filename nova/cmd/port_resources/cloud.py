@@ -11,6 +11,7 @@ from oslo_db import exception as db_exceptions
 from oslo_utils import uuidutils
 from sqlalchemy import exc as sql_exceptions
 
+from nova.cmd.port_resources import output
 from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
@@ -19,6 +20,7 @@ from nova import objects
 from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
 from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import holdings as bulk_reads
 from nova.scheduler.client.port_resources import unbookable
 from nova import servicegroup
 
@@ -55,6 +57,14 @@ class Cloud:
     @functools.cached_property
     def placement(self) -> placement_api.Placement:
         return unbookable.shared_placement(self.context)
+
+    def holdings(self) -> bulk_reads.Holdings:
+        """Every allocation of the cloud."""
+        providers = self.placement.get(
+            '/resource_providers', 'resource_providers')['resource_providers']
+        return bulk_reads.Holdings(self.placement, (
+            provider['uuid']
+            for provider in output.with_progress(providers, _('Provider'))))
 
     def hosts(self, name: str | None = None) -> list[Host]:
         """The compute hosts of every cell that answers, or the one named."""

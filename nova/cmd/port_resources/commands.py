@@ -69,7 +69,9 @@ class PortResourcesCommands:
             hosts = _hosts(cloud, server_id, host)
             # First, because the scan passes over a server that is moving.
             dead_moves = list(moves.audit(cloud, hosts, server_id, repair))
-            result = audit.scan(cloud, hosts, server_id)
+            result = audit.scan(
+                cloud, hosts, server_id,
+                is_whole_cloud=server_id is None and host is None)
             if repair and result.suspects:
                 repair_module.Repair(cloud).run(
                     result.suspects, is_named=server_id is not None)

@@ -51,11 +51,7 @@ def widen(
 
     This changes the spec's request groups in place, which the query shares.
     """
-    choices = _loosen_groups(context, request_spec)
-    if choices:
-        # Links on unrelated networks could use up the limit.
-        query._limit = None
-    return choices
+    return _loosen_groups(context, request_spec)
 
 
 def keep_bindable(

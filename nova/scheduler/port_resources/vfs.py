@@ -26,6 +26,7 @@ from nova.network.port_resources import vf_supply
 from nova import objects
 from nova.pci import vf_names
 from nova.port_resources import demand as port_demand
+from nova.scheduler.client.port_resources import packing
 from nova.scheduler.client import report
 
 if ty.TYPE_CHECKING:
@@ -162,25 +163,32 @@ def _narrow_candidates(
         return _Fit.UNKNOWN
     supply = vf_supply.Supply(_pools(host), devices)
 
-    def bookings(candidate: dict[str, ty.Any]) -> list[vf_supply.Booking]:
+    def bookings(mappings: packing.Mappings) -> list[vf_supply.Booking]:
         return [
             (port, links[provider]) for group, port in ports.items()
-            if (provider := candidate['mappings'][group][0]) in links]
+            for provider in mappings.get(group, ()) if provider in links]
 
-    bindable = [
-        candidate for candidate in host.allocation_candidates
-        if all(supply.can_bind(*booking) for booking in bookings(candidate))]
-    fitting = [each for each in bindable if supply.fits(bookings(each))]
-    named = [
-        candidate for candidate in fitting if not any(
+    def can_bind(mappings: packing.Mappings) -> bool:
+        return all(supply.can_bind(*each) for each in bookings(mappings))
+
+    def fits(mappings: packing.Mappings) -> bool:
+        return can_bind(mappings) and supply.fits(bookings(mappings))
+
+    def fits_by_name(mappings: packing.Mappings) -> bool:
+        return fits(mappings) and not any(
             port.takes_vf and supply.is_unnamed(link)
-            for port, link in bookings(candidate))]
-    if fitting and not named and not _claims_unnamed(context, host, devices):
-        fitting = []
-    for fit, candidates in (
-        (_Fit.YES, named), (_Fit.UNNAMED, fitting), (_Fit.NO, bindable),
+            for port, link in bookings(mappings))
+
+    for fit, check in (
+        (_Fit.YES, fits_by_name), (_Fit.UNNAMED, fits), (_Fit.NO, can_bind),
     ):
-        if candidates:
+        candidates = [
+            each for each in host.allocation_candidates
+            if check(each['mappings'])
+        ] or packing.repacked(host.allocation_candidates, check)
+        if candidates and (
+            fit is not _Fit.UNNAMED or _claims_unnamed(context, host, devices)
+        ):
             LOG.debug('Whether %s has the VFs: %s', host.host, fit.name)
             host.allocation_candidates = candidates
             return fit

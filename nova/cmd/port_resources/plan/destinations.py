@@ -17,16 +17,18 @@ from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources.plan import request as plan_request
 from nova.cmd.port_resources.plan import room as free_room
 from nova.i18n import _
+from nova.network import model
 from nova.network.port_resources import vf_binding
 from nova.network.port_resources import vf_supply
 from nova import objects
 from nova.pci import pf_pins
 from nova.port_resources import demand as port_demand
 from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import packing
 from nova.scheduler import filters
 from nova.scheduler import host_manager
+from nova.scheduler.port_resources import bounded
 from nova.scheduler.port_resources import segments as segment_candidates
-from nova.scheduler import shared_disk_candidates
 
 Blocker = free_room.Blocker
 # How many hosts each blocker rules out.
@@ -140,7 +142,10 @@ class Destinations:
         self, request: plan_request.Request, host: HostState,
     ) -> Destination | set[Blocker]:
         blockers = Blockers()
-        for candidate in self._candidates(request, host.uuid):
+        candidates = self._candidates(request, host.uuid)
+        for candidate in packing.repacked(
+            candidates, functools.partial(self._has_room, request, host),
+        ) or candidates:
             if short := self._room.short_of(
                 placement_api.to_amounts(candidate['allocations']),
             ):
@@ -170,10 +175,36 @@ class Destinations:
         ):
             group.in_tree = node
         client: ty.Any = self._room
-        candidates, summaries, _version = shared_disk_candidates.get(
-            client, self._cloud.context, query)
+        candidates, summaries, _version = bounded.get(
+            client, self._cloud.context, query, request.choices)
         return segment_candidates.keep_bindable(
             request.choices, candidates, summaries)
+
+    def _has_room(
+        self, request: plan_request.Request, host: HostState,
+        mappings: packing.Mappings,
+    ) -> bool:
+        """Whether the earlier moves have left room and VFs on those links."""
+        amounts, bookings = port_demand.Amounts(), []
+        for port in request.ports.values():
+            demand = port_demand.PortDemand.from_port(port).mapped_to(
+                {group: found[0] for group, found in mappings.items()})
+            amounts += demand.amounts
+            group = demand.bandwidth_group
+            if group and group.provider and (
+                port.get('binding:vnic_type') in model.VNIC_TYPES_SRIOV
+            ) and (link := self._link(host, group.provider)):
+                bookings.append((vf_binding.Port.from_port(port), link))
+        return not self._room.short_of(amounts) and (
+            not bookings or self._supply(host).fits(bookings))
+
+    def _link(self, host: HostState, provider: str) -> vf_binding.Link | None:
+        return vf_binding.Link.from_name(
+            self._provider_names(host.uuid)[provider])
+
+    def _supply(self, host: HostState) -> vf_supply.Supply:
+        return vf_supply.Supply(
+            host.pci_stats.pools, self._devices(host.host, host.uuid))
 
     def _pin_devices(
         self, request: plan_request.Request, host: HostState,
@@ -189,11 +220,9 @@ class Destinations:
                 port_demand.PortDemand.from_port(port).bandwidth_group)
             if not (port and group and group.id in mapping):
                 continue
-            link = vf_binding.Link.from_name(
-                self._provider_names(host.uuid)[mapping[group.id][0]])
+            link = self._link(host, mapping[group.id][0])
             vf_port = vf_binding.Port.from_port(port)
-            supply = vf_supply.Supply(
-                host.pci_stats.pools, self._devices(host.host, host.uuid))
+            supply = self._supply(host)
             if not (link and supply.can_bind(vf_port, link)):
                 return Blocker(
                     _('no link with room can bind it'), 'VF', port['id'])

@@ -7,11 +7,13 @@ import contextlib
 import dataclasses
 import datetime
 import functools
+import random
 
 from oslo_concurrency import lockutils
 from oslo_log import log as logging
 from oslo_utils import timeutils
 
+from nova.compute.port_resources import allocation as server_allocation
 from nova.compute.port_resources.audit import deleted_servers
 from nova.compute.port_resources.audit import findings as server_findings
 from nova.compute.port_resources.audit import repair_allocation
@@ -37,6 +39,8 @@ LOG = logging.getLogger(__name__)
 # go on in the background after that.
 PASS_SECONDS = 2
 SERVER_SECONDS = 10
+# How many allocations a pass reads whole, though it has seen no drift in them.
+SPOT_CHECKS = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +58,8 @@ class AllocationAudit:
         # For each server, when a pass first found each port or device that a
         # repair would remove.
         self._at_stake: dict[str, dict[str, datetime.datetime]] = {}
+        # The generation at which each allocation was last read whole.
+        self._read_whole: dict[str, int | None] = {}
         self._pass: concurrent.futures.Future[None] | None = None
         self._deleted_servers = deleted_servers.DeletedServers(host)
 
@@ -115,7 +121,7 @@ class AllocationAudit:
             LOG.warning('Port resource drift: %s', link)
         lost_ports = {
             state.instance.uuid: state.lost_port_ids
-            for state in survey.states(survey.server_ids())
+            for state in survey.states(self._worth_reading(survey))
             if _is_suspect(state)}
         for server_id in {*self._sightings, *self._at_stake} - {*lost_ports}:
             self._forget(server_id)
@@ -130,6 +136,39 @@ class AllocationAudit:
                 _run_in_thread, SERVER_SECONDS, self._audit_unless_busy,
                 context, survey),
             server_of=str)
+
+    def _worth_reading(self, survey: server_survey.Survey) -> list[str]:
+        """The servers whose allocations are then read one by one.
+
+        The host's providers show all drift but what a server holds elsewhere
+        on top of the right amounts. So a few sound servers are read too, whose
+        allocation has changed since it was last read whole, or else any one.
+        """
+        server_ids = survey.server_ids()
+        if not server_ids:
+            return []
+        suspects, generations = [], {}
+        for state in survey.states(server_ids, survey.holdings()):
+            if _is_suspect(state):
+                suspects.append(state.instance.uuid)
+            elif state.is_settled:
+                generations[state.instance.uuid] = state.allocation.generation
+
+        # The scheduler writes the first generation, on one host.
+        def is_known(server_id: str) -> bool:
+            return generations[server_id] == self._read_whole.get(
+                server_id, server_allocation.FIRST_GENERATION)
+
+        # Drift that a spot check has found needs a second look.
+        suspects += generations.keys() & {*self._sightings, *self._at_stake}
+        sound = list(generations.keys() - suspects)
+        random.shuffle(sound)
+        changed = [id_ for id_ in sound if not is_known(id_)]
+        checked = changed[:SPOT_CHECKS] or sound[:1]
+        self._read_whole = {
+            id_: generation for id_, generation in generations.items()
+            if id_ in checked or is_known(id_)}
+        return suspects + checked
 
     def _forget(self, server_id: str) -> None:
         self._sightings.pop(server_id, None)

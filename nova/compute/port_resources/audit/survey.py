@@ -25,6 +25,7 @@ from nova.objects import fields
 from nova.port_resources import amounts as allocation_amounts
 from nova.port_resources import demand as port_demand
 from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import holdings as bulk_reads
 from nova.scheduler.client.port_resources import providers as link_providers
 from nova.scheduler.client.port_resources import unbookable
 
@@ -90,10 +91,25 @@ class Survey:
 
     def states(
         self, server_ids: abc.Sequence[str],
+        held: bulk_reads.Holdings | None = None,
     ) -> abc.Iterator[server_state.ServerState]:
-        """Look at those of the servers that are still on this host."""
+        """Look at those of the servers that are still on this host.
+
+        :param held: where to look up the allocations, which saves a request
+            for each server. Such a state is only good for finding suspects.
+        """
+        read = (held or self._placement).allocation
         for start in range(0, len(server_ids), BATCH_SIZE):
-            yield from self._batch(server_ids[start:start + BATCH_SIZE])
+            yield from self._batch(server_ids[start:start + BATCH_SIZE], read)
+
+    def holdings(self) -> bulk_reads.Holdings:
+        """What is held on the host's nodes, and on their disk pools."""
+        providers: set[str] = set()
+        for node in self.nodes:
+            if tree := self._placement.provider_names(node.uuid):
+                providers.update(tree, link_providers.sharing(
+                    self._placement, node.uuid, orc.DISK_GB))
+        return bulk_reads.Holdings(self._placement, sorted(providers))
 
     def state(self, server_id: str) -> server_state.ServerState | None:
         """Look at one server, and ask for each missing port by its id too."""
@@ -108,11 +124,11 @@ class Survey:
 
     def _batch(
         self, server_ids: abc.Sequence[str],
+        read: abc.Callable[[str], placement_api.Allocation],
     ) -> list[server_state.ServerState]:
         # Read Placement first. A move, attach or policy change that has
         # written to it by then also shows in the reads that follow.
-        allocations = {
-            id_: self._placement.allocation(id_) for id_ in server_ids}
+        allocations = {id_: read(id_) for id_ in server_ids}
         instances = self._instances(server_ids)
         moving = {
             migration.instance_uuid for migration in

@@ -103,15 +103,19 @@ class Placement:
 
     def holdings(self, provider: str) -> dict[str, dict[str, int]]:
         """What each consumer holds on a provider, which may not exist yet."""
+        return {
+            consumer: entry['resources']
+            for consumer, entry in self.consumers_of(provider).items()}
+
+    def consumers_of(self, provider: str) -> dict[str, dict[str, ty.Any]]:
+        """Like ``holdings``, but with each consumer's generation."""
         url = f'/resource_providers/{provider}/allocations'
         response = self._send(self._client.get, url)
         if _error(response).get('status') == http.HTTPStatus.NOT_FOUND:
             return {}
         if 'allocations' not in (body := _body(response)):
             raise _unusable(url, response)
-        return {
-            consumer: entry['resources']
-            for consumer, entry in body['allocations'].items()}
+        return dict(body['allocations'])
 
     def candidates(
         self, query: str | abc.Mapping[str, str],

@@ -12,6 +12,10 @@ from nova.port_resources import errors
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler import utils as scheduler_utils
 
+# One port has about one candidate for each link of the host. The scheduler's
+# own limit may be set lower than that, and would then hide a link that fits.
+MAX_CANDIDATES = 1000
+
 
 @dataclasses.dataclass(frozen=True)
 class Search:
@@ -102,5 +106,7 @@ def _query(root: str, demand: port_demand.PortDemand) -> str:
     together = [g.id for g in demand.groups if g.id in demand.same_subtree]
     params = objects.RequestLevelParams(
         same_subtree=[together] if together else [])
-    return scheduler_utils.ResourceRequest.from_request_groups(
-        groups, params, group_policy='none').to_querystring()
+    query = scheduler_utils.ResourceRequest.from_request_groups(
+        groups, params, group_policy='none')
+    query._limit = MAX_CANDIDATES
+    return query.to_querystring()

@@ -61,7 +61,7 @@ class ScaleTest(drift.DriftTestCase):
             {'id': uuid}, [model.VIF.hydrate(dict(vif, id=port['id']))])
         self.count += 1
 
-    def test_neutron_is_asked_in_batches_and_placement_once_a_server(self):
+    def test_neutron_is_asked_in_batches_and_placement_once_a_provider(self):
         if not SIZES:
             self.stub_out(
                 'nova.compute.port_resources.audit.survey.BATCH_SIZE', 4)
@@ -72,15 +72,29 @@ class ScaleTest(drift.DriftTestCase):
                 self.audit(passes=1)
             seams = [call.seam for call in calls]
             requests = seams.count('neutron'), seams.count('placement')
-            # Three more to Placement look for dead moves and shrunken links.
+            # The host has 7 providers. The others find them and any disk pool,
+            # look for dead moves and shrunken links, and make a spot check.
             self.assertEqual(
-                (math.ceil(size / server_survey.BATCH_SIZE), size + 3),
+                (math.ceil(size / server_survey.BATCH_SIZE) + 1, 7 + 6),
                 requests)
             self.assertEqual([], self.writes(calls))
             self.assertNotIn('Port resource drift', self.stdlog.logger.output)
             if SIZES:
                 print(size, 'servers:', requests, 'requests,', *self.measure(),
                       file=sys.__stderr__)
+
+    def test_spot_checks_find_what_a_sound_server_holds_on_another_host(self):
+        self.start_host('compute2')
+        while self.count < 9:
+            self.add_server()
+        servers = [{'id': uuid} for uuid in self.placement.consumers()]
+        for server in servers:
+            self.shift(server, drift.BRIDGE, 5, host='compute2')
+        self.audit(passes=5, hosts=['compute1'])
+        self.assertEqual(100_000, self.placement.free(
+            'compute2', drift.BRIDGE, placement.EGRESS))
+        for server in servers:
+            self.assertEqual({drift.BRIDGE: 10}, self.booked(server))
 
     def measure(self):
         def one_pass():

@@ -1,0 +1,200 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Get a server's allocation candidates with queries of a bounded size.
+
+Placement works out every combination of links before it applies the limit, and
+the limit may then keep only combinations that are of no use. So Placement is
+first asked without the ports. Its answer shows how many combinations there
+are. If they are few it is asked for them, and otherwise one is packed for each
+host.
+"""
+
+import collections
+from collections import abc
+import copy
+import math
+import typing as ty
+
+from oslo_log import log as logging
+
+import nova.conf
+from nova import context as nova_context
+from nova import exception
+from nova import objects
+from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
+from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import packing
+from nova.scheduler.client import report
+from nova.scheduler.port_resources import segments as segment_candidates
+from nova.scheduler import shared_disk_candidates
+from nova.scheduler import utils as scheduler_utils
+
+CONF = nova.conf.CONF
+LOG = logging.getLogger(__name__)
+
+Json = packing.Json
+
+# Apache allows 8,190 bytes for the request line, which also holds the path.
+MAX_QUERY_BYTES = 7900
+# How many hosts are enough to weigh, when the limit has cut the answer short.
+ENOUGH_HOSTS = 50
+
+# Upstream's key for the group without a suffix, which its types leave out.
+_MAIN_GROUP: ty.Any = None
+
+
+def get(
+    client: report.SchedulerReportClient, context: nova_context.RequestContext,
+    query: scheduler_utils.ResourceRequest,
+    choices: abc.Sequence[segment_candidates.Choice],
+) -> ty.Any:
+    """Answer as the client's ``get_allocation_candidates`` does."""
+    ports = _Ports(query, choices)
+    if len(ports.groups_by_port) < 2 and not choices:
+        return shared_disk_candidates.get(client, context, query)
+
+    answer = shared_disk_candidates.get(client, context, ports.rest())
+    if not answer or not answer[0]:
+        return answer
+    bases, summaries, version = answer
+    limit = CONF.scheduler.max_placement_results
+    is_whole = len(bases) < limit or bool(
+        query.get_request_group(_MAIN_GROUP).in_tree)
+    hosts = _Hosts(summaries)
+    if (
+        is_whole and len(query.to_querystring()) <= MAX_QUERY_BYTES and
+        sum(ports.combinations(hosts, base) for base in bases) <= limit
+    ):
+        return shared_disk_candidates.get(client, context, query)
+
+    candidates = ports.pack(hosts, bases)
+    enough = min(limit, ENOUGH_HOSTS)
+    if not is_whole and len(candidates) < enough:
+        for root in ports.roots(context, client) - summaries.keys():
+            answer = shared_disk_candidates.get(
+                client, context, ports.rest(in_tree=root))
+            if not answer or answer[0] is None:
+                break
+            summaries.update(answer[1])
+            candidates += ports.pack(_Hosts(answer[1]), answer[0])
+            if len(candidates) >= enough:
+                break
+    # The scheduler filters and weighs every host that has a summary.
+    kept = {
+        summaries[provider]['root_provider_uuid']
+        for candidate in candidates for provider in candidate['allocations']}
+    return candidates, {
+        provider: summary for provider, summary in summaries.items()
+        if summary['root_provider_uuid'] in kept}, version
+
+
+class _Hosts:
+    """The provider summaries of one answer."""
+
+    def __init__(self, summaries: abc.Mapping[str, Json]) -> None:
+        self.summaries = summaries
+        self._trees: dict[str, dict[str, Json]] = collections.defaultdict(dict)
+        for provider, summary in summaries.items():
+            self._trees[summary['root_provider_uuid']][provider] = summary
+
+    def tree_of(self, candidate: Json) -> dict[str, Json]:
+        tree: dict[str, Json] = {}
+        for provider in candidate['allocations']:
+            tree |= self._trees[self.summaries[provider]['root_provider_uuid']]
+        return tree
+
+
+class _Ports:
+    """The part of a query that asks for the ports' guarantees."""
+
+    def __init__(
+        self, query: scheduler_utils.ResourceRequest,
+        choices: abc.Sequence[segment_candidates.Choice],
+    ) -> None:
+        self._query = query
+        self._choices = {each.group.requester_id: each for each in choices}
+        self._groups: dict[str, objects.RequestGroup] = {
+            id_: group for id_, group in query._rg_by_id.items()
+            if id_ and group.resources and
+            group.resources.keys() <= port_demand.NETWORK_CLASSES}
+        subtrees = [
+            [id_ for id_ in ids if id_ in self._groups]
+            for ids in query._same_subtree]
+        alone = self._groups.keys() - set[str]().union(*subtrees)
+        self.groups_by_port = [
+            [self._groups[id_] for id_ in ids]
+            for ids in [*subtrees, *([id_] for id_ in sorted(alone))] if ids]
+
+    def rest(
+        self, in_tree: str | None = None,
+    ) -> scheduler_utils.ResourceRequest:
+        """The query without the ports."""
+        rest = copy.copy(self._query)
+        rest._rg_by_id = {
+            id_: group for id_, group in self._query._rg_by_id.items()
+            if id_ not in self._groups}
+        rest._same_subtree = [
+            ids for ids in self._query._same_subtree
+            if self._groups.keys().isdisjoint(ids)]
+        if in_tree:
+            main = rest.get_request_group(_MAIN_GROUP).obj_clone()
+            main.in_tree = in_tree
+            rest._rg_by_id[_MAIN_GROUP] = main
+        return rest
+
+    def combinations(self, hosts: _Hosts, base: Json) -> int:
+        """How many Placement would go through, to add the ports to a base."""
+        return math.prod(map(len, self._options(hosts.tree_of(base)).values()))
+
+    def pack(self, hosts: _Hosts, bases: abc.Iterable[Json]) -> list[Json]:
+        packed: list[Json] = []
+        for base in bases:
+            tree = hosts.tree_of(base)
+            options = self._options(tree)
+            for id_, choice in self._choices.items():
+                trait = choice.first_reached(
+                    summary['traits'] for summary in tree.values())
+                options[id_] = [
+                    link for link in options[id_]
+                    if trait in tree[link]['traits']]
+            if candidate := packing.Packer(
+                base, tree, self.groups_by_port, options,
+                isolate=self._query.group_policy == 'isolate',
+            ).pack():
+                packed.append(candidate)
+        return packed
+
+    def roots(
+        self, context: nova_context.RequestContext,
+        client: report.SchedulerReportClient,
+    ) -> set[str]:
+        """The hosts that have room for the largest of the groups."""
+        id_, group = max(
+            self._groups.items(),
+            key=lambda item: sum(item[1].resources.values()))
+        filters = {'resources': ','.join(
+            f'{name}:{amount}' for name, amount in group.resources.items())}
+        segments = self._choices[id_].traits if id_ in self._choices else ()
+        placement = placement_api.Placement(context, client)
+        found: set[str] = set()
+        for segment in segments or [None]:
+            if traits := group.required_traits.union(filter(None, [segment])):
+                filters['required'] = ','.join(sorted(traits))
+            try:
+                found.update(
+                    provider['root_provider_uuid'] for provider in
+                    placement.get(
+                        '/resource_providers', 'resource_providers',
+                        query=filters)['resource_providers'])
+            except errors.UnknownName:
+                continue
+            except exception.PortServiceUnavailable as outage:
+                LOG.warning('Cannot look for more hosts: %s', outage)
+        return found
+
+    def _options(self, tree: abc.Mapping[str, Json]) -> dict[str, list[str]]:
+        return {
+            id_: [
+                provider for provider, summary in tree.items()
+                if packing.has_room(summary, group)]
+            for id_, group in self._groups.items()}
