@@ -60,6 +60,10 @@ def _check_refresh(
     context: nova_context.RequestContext, instance: 'objects.Instance',
     before: list[model.VIF], after: model.NetworkInfo,
 ) -> model.NetworkInfo:
+    if 'task_state' in instance and (
+        instance.task_state == task_states.MIGRATING
+    ):
+        after = _with_earlier_bindings(before, after)
     had, has = {vif['id'] for vif in before}, {vif['id'] for vif in after}
     to_unplug = _still_plugged(context, instance, had - has)
     kept = [vif for vif in before if vif['id'] in to_unplug]
@@ -79,6 +83,20 @@ def _check_refresh(
             row.uuid for row in journal.rows_of(context, instance.uuid)}
     return model.NetworkInfo([
         vif for vif in (*after, *kept) if vif['id'] not in unbound])
+
+
+def _with_earlier_bindings(
+    before: list[model.VIF], after: model.NetworkInfo,
+) -> model.NetworkInfo:
+    """Keep the VIF of a port that Neutron is just binding again.
+
+    Each change that a live migration makes to a port unbinds it for a moment.
+    If the move then dies, no driver could plug or unplug such a VIF.
+    """
+    bound = {vif['id']: vif for vif in before if is_bound(vif['type'])}
+    return model.NetworkInfo(
+        vif if is_bound(vif['type']) else bound.get(vif['id'], vif)
+        for vif in after)
 
 
 def _still_plugged(

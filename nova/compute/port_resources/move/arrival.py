@@ -112,12 +112,22 @@ def none_if_ports_changed(
 ) -> abc.Callable[..., ProviderMapping | None]:
     """Decorate ``ComputeManager._fill_provider_mapping_based_on_allocs``.
 
-    It fails unless the ports request exactly what the source still holds.
+    It fails unless the ports request exactly what the source still holds. It
+    also tries each provider for each group, which with many ports never ends.
     """
     @functools.wraps(guess)
-    def wrapper(*args: object, **kwargs: object) -> ProviderMapping | None:
+    def wrapper(
+        host: object, context: nova_context.RequestContext,
+        allocations: abc.Sized, request_spec: 'objects.RequestSpec | None',
+    ) -> ProviderMapping | None:
+        groups = request_spec and request_spec.maps_requested_resources and (
+            request_spec.requested_resources)
+        if groups and len(allocations) ** len(groups) > (
+            provider_match.MAX_MAPPINGS_WEIGHED
+        ):
+            return None
         with contextlib.suppress(ValueError):
-            return guess(*args, **kwargs)
+            return guess(host, context, allocations, request_spec)
         return None
 
     return wrapper

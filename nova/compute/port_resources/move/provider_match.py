@@ -8,12 +8,14 @@ revert, which has none, and for a policy that has changed since scheduling.
 from collections import abc
 import dataclasses
 import itertools
+import math
 
 from nova.network import model
 from nova.network.port_resources import vf_binding
 from nova import objects
 from nova.pci import pf_pins
 from nova.port_resources import demand as port_demand
+from nova.scheduler.client.port_resources import packing
 from nova.scheduler.client.port_resources import providers as link_providers
 
 # The number of possible mappings grows exponentially with the ports.
@@ -62,23 +64,22 @@ def match(
     # If stock Nova took a VF from another PF than it booked, only a mapping
     # that ignores the VFs' parents agrees with the allocation.
     for by_parent in (True, False):
-        for mapping in _mappings(needs, links, by_parent):
+        for mapping in _mappings(needs, links, held, by_parent):
             if _amounts(needs, mapping) == held:
                 return mapping
 
+    free = _free(links)
+
     def cost(mapping: abc.Mapping[str, str]) -> tuple[int, int]:
         growth = _amounts(needs, mapping) - held
-        free = port_demand.Amounts({
-            port_demand.Slot(link.id, name): link.free(name)
-            for link in links for name in link.capacity})
         return (growth - free).total(), growth.total()
 
-    return min(_mappings(needs, links, by_parent=True), key=cost)
+    return min(_mappings(needs, links, held, by_parent=True), key=cost)
 
 
 def _mappings(
-    needs: abc.Iterable[Need], links: abc.Sequence[link_providers.Link],
-    by_parent: bool,
+    needs: abc.Sequence[Need], links: abc.Sequence[link_providers.Link],
+    held: port_demand.Amounts, by_parent: bool,
 ) -> abc.Iterator[dict[str, str]]:
     options = {}
     for need in needs:
@@ -90,6 +91,43 @@ def _mappings(
         itertools.product(*options.values()), MAX_MAPPINGS_WEIGHED,
     ):
         yield dict(zip(options, choice, strict=True))
+    if math.prod(map(len, options.values())) > MAX_MAPPINGS_WEIGHED:
+        for room in held, held + _free(links):
+            if mapping := _packed(needs, options, room):
+                yield mapping
+
+
+def _packed(
+    needs: abc.Iterable[Need], options: abc.Mapping[str, abc.Sequence[str]],
+    room: port_demand.Amounts,
+) -> dict[str, str] | None:
+    """Any mapping that stays within the room."""
+    summaries = {
+        provider: {
+            'parent_provider_uuid': None,
+            # No link can stand in for another, as a VF ties a port to its PF.
+            'traits': [provider],
+            'resources': {
+                name: {'capacity': room[port_demand.Slot(provider, name)],
+                       'used': 0}
+                for name in port_demand.NETWORK_CLASSES}}
+        for provider in set[str]().union(*options.values())}
+    groups = (
+        [objects.RequestGroup(
+            requester_id=need.group.id, resources=dict(need.group.resources))]
+        for need in needs if need.group.id in options)
+    candidate = packing.Packer(
+        {'allocations': {}, 'mappings': {}}, summaries, groups, options,
+        isolate=False).pack()
+    return {
+        group: provider for group, [provider] in candidate['mappings'].items()
+    } if candidate else None
+
+
+def _free(links: abc.Iterable[link_providers.Link]) -> port_demand.Amounts:
+    return port_demand.Amounts({
+        port_demand.Slot(link.id, name): link.free(name)
+        for link in links for name in link.capacity})
 
 
 def _amounts(

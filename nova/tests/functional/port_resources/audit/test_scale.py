@@ -11,63 +11,36 @@ import sys
 import time
 import tracemalloc
 
-from oslo_utils import uuidutils
-
 from nova.compute.port_resources.audit import survey as server_survey
-from nova.network import model
-from nova import objects
 from nova.tests.functional.port_resources import drift
+from nova.tests.functional.port_resources.fixtures import crowd
 from nova.tests.functional.port_resources.fixtures import placement
 
 SIZES = os.environ.get('AUDIT_SIZES')
 RUNS = 5
-PORTS_PER_SUBNET = 200
 
 
 class ScaleTest(drift.DriftTestCase):
     def setUp(self):
         super().setUp()
-        self.template = self.instance(self.boot(self.port(egress=10)))
-        self.count = 1
-        self.roomy = self.network()
+        self.crowd = crowd.Crowd(self)
+        url = (f'/resource_providers/{self.placement.roots["compute1"]}'
+               '/inventories')
+        body = self.placement.get(url)
+        for inventory in body['inventories'].values():
+            inventory['allocation_ratio'] = 1000
+        self.placement.put(url, body)
 
-    def add_server(self):
-        """Copy the first server's records, which is far quicker than a boot.
-        """
-        context, uuid = self.cell_context(), uuidutils.generate_uuid()
-        if self.count % PORTS_PER_SUBNET == 0:
-            self.roomy = self.neutron.create_network('physnet0')
-        port = self.port(egress=10, network=self.roomy)
-        [group] = self.neutron.groups(port)
-        bridge = self.placement.provider('compute1', drift.BRIDGE)
-        self.neutron.update_port(
-            port, device_id=uuid, device_owner='compute:nova', **{
-                'binding:host_id': 'compute1',
-                'binding:profile': {'allocation': {group.id: bridge}}})
-        held = self.placement.allocation(self.template.uuid)
-        self.assertEqual({placement.EGRESS: 10}, held[bridge])
-        self.assertTrue(self.placement.adjust(uuid, held))
-        [vif] = self.template.get_network_info()
-        with self.faults.exempt():
-            objects.Instance(context, uuid=uuid, **{
-                name: self.template[name] for name in (
-                    'compute_id', 'flavor', 'host', 'image_ref', 'node',
-                    'project_id', 'system_metadata', 'user_id', 'vm_state')
-            }).create()
-            objects.VirtualInterface(
-                context, instance_uuid=uuid, uuid=port['id'],
-                address=port['mac_address']).create()
-        self.store_cache(
-            {'id': uuid}, [model.VIF.hydrate(dict(vif, id=port['id']))])
-        self.count += 1
+    def fill(self, size):
+        while self.crowd.servers < size:
+            self.crowd.add_server()
 
     def test_neutron_is_asked_in_batches_and_placement_once_a_provider(self):
         if not SIZES:
             self.stub_out(
                 'nova.compute.port_resources.audit.survey.BATCH_SIZE', 4)
         for size in map(int, (SIZES or '3,9').split(',')):
-            while self.count < size:
-                self.add_server()
+            self.fill(size)
             with self.faults.recording() as calls:
                 self.audit(passes=1)
             seams = [call.seam for call in calls]
@@ -85,8 +58,7 @@ class ScaleTest(drift.DriftTestCase):
 
     def test_spot_checks_find_what_a_sound_server_holds_on_another_host(self):
         self.start_host('compute2')
-        while self.count < 9:
-            self.add_server()
+        self.fill(9)
         servers = [{'id': uuid} for uuid in self.placement.consumers()]
         for server in servers:
             self.shift(server, drift.BRIDGE, 5, host='compute2')
