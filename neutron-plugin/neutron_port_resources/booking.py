@@ -56,6 +56,8 @@ class Booking:
 
     def book(self) -> None:
         """Write the new amounts. If this raises, still call undo()."""
+        if len(self._by_consumer) > conf.max_servers():
+            raise exceptions.TooManyServers(limit=conf.max_servers())
         self._refuse_if_moving(last_look=False)
         for attempts_left in reversed(range(LIMIT_ATTEMPTS)):
             self._write()
@@ -138,9 +140,7 @@ class Booking:
                 raise
 
     def _plan(self) -> list[compensation.Write]:
-        allocations = {
-            consumer: self._placement.allocation(consumer)
-            for consumer in self._by_consumer}
+        allocations = self._placement.allocations(list(self._by_consumer))
         self._refuse_foreign_servers(allocations)
         bound = database.bound_ports(self._context, list(allocations))
         remapped = self._remap(allocations)

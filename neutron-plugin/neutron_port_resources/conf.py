@@ -31,6 +31,17 @@ bandwidth or packet rate.
 This needs oslo.limit, and an ``[oslo_limit]`` section like the one in
 nova.conf, which names the endpoint of the compute service.
 """),
+    cfg.IntOpt(
+        'max_servers_per_change',
+        default=1000,
+        min=1,
+        help="""
+The most servers whose guarantees one request may change, through the policy of
+their network or a rule of their policy.
+
+All of their allocations are written in one request to Placement, which must
+answer within ``[placement] timeout``. Raise that together with this option.
+"""),
 ]
 
 
@@ -49,3 +60,7 @@ def refuses_unbookable() -> bool:
 
 def uses_unified_limits() -> bool:
     return bool(cfg.CONF[GROUP].unified_limits)
+
+
+def max_servers() -> int:
+    return int(cfg.CONF[GROUP].max_servers_per_change)

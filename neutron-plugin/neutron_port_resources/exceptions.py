@@ -125,6 +125,14 @@ class ProfileFull(Refusal):
         "a port's binding:profile has no room for the new allocation.")
 
 
+class TooManyServers(Refusal):
+    message = _REFUSED + (
+        'it would change the guarantees of more than %(limit)d servers, which '
+        'is the limit for one request ([port_resources] '
+        'max_servers_per_change). Give some of the ports a policy of their '
+        'own first.')
+
+
 class ConcurrentChange(Refusal):
     message = _REFUSED + (
         'a port or its server kept changing at the same time. Try again.')

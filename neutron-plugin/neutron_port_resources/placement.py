@@ -6,6 +6,7 @@ rejected write from one whose reply was lost, so it is not used.
 """
 
 from collections import abc
+from concurrent import futures
 import dataclasses
 import typing
 from urllib import parse
@@ -19,6 +20,9 @@ from neutron_port_resources import exceptions
 from neutron_port_resources import rest
 
 LOG = logging.getLogger(__name__)
+
+#: Fewer than the ten connections that a session keeps.
+CONCURRENT_READS = 8
 
 #: Decorates a function that reads allocations and then writes them.
 retry_on_conflict = tenacity.retry(
@@ -86,6 +90,14 @@ class Client(rest.Client):
             return Allocation(
                 consumer, body['consumer_generation'], body['project_id'],
                 body['user_id'], held)
+
+    def allocations(
+        self, consumers: abc.Sequence[str],
+    ) -> dict[str, Allocation | None]:
+        """Placement has no request for several consumers, so they overlap."""
+        with futures.ThreadPoolExecutor(CONCURRENT_READS) as pool:
+            found = pool.map(self.allocation, consumers)
+            return dict(zip(consumers, found, strict=True))
 
     def write(self, allocations: abc.Sequence[Allocation]) -> None:
         """Replace all of the allocations or none.

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """A change of a network's policy, which reaches many ports."""
 
+from oslo_config import cfg
+
 from neutron_port_resources.tests import base
 
 OUT = (base.BRIDGE, base.EGRESS)
@@ -34,6 +36,22 @@ class NetworkPolicyTest(base.TestCase):
                 network, self.policy(60_000), name='renamed')
         self.assert_refused(reply, 'GuaranteeDoesNotFit')
         self.assertEqual(before, self.admin('GET', f'/networks/{network}'))
+
+    def test_a_change_past_the_limit_is_refused(self):
+        option = 'max_servers_per_change'
+        cfg.CONF.set_override(option, 2, 'port_resources')
+        self.addCleanup(cfg.CONF.clear_override, option, 'port_resources')
+        policy = self.new_policy(1000)
+        network = self.network(policy=policy)
+        ports = [self.bound_port(network=network)[1] for _ in range(2)]
+        self.assert_accepted(self.edit_rule(policy, min_kbps=2000))
+
+        ports.append(self.bound_port(network=network)[1])
+        with self.assert_nothing_changes(*ports):
+            for reply in (
+                    self.edit_rule(policy, min_kbps=3000),
+                    self.set_network_policy(network, self.policy(3000))):
+                self.assert_refused(reply, 'TooManyServers')
 
     def test_a_first_policy_keeps_the_profile_of_a_vf(self):
         network = self.network('physnet2')
