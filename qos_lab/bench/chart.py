@@ -12,7 +12,7 @@ _BARS_LEFT = 150
 _LONGEST_BAR = 420
 _BAR_HEIGHT = 14
 _LINE = 22
-_COLOURS = {'ours': '#0072b2', 'stock': '#999999'}
+_COLOURS = {'ours': '#0072b2', 'guest': '#0072b2', 'stock': '#999999'}
 
 
 def svg(report: results.Report) -> str:
@@ -23,23 +23,36 @@ def svg(report: results.Report) -> str:
         for row in rows
         for figures in (row.ours, row.stock)
     ]
-    drawing = _Drawing(max(*medians, report.floor.median_ms or 0, 1))
+    drawing = _Drawing(max(*medians, report.floor.median_ms or 0, 1), 'ms')
     for operation in (workload.ATTACH, workload.DETACH):
         drawing.heading(f'{operation.capitalize()}, median time')
         for row in rows:
             if row.operation == operation:
-                drawing.group(row.name, ours=row.ours, stock=row.stock)
+                drawing.group(
+                    row.name, ours=row.ours.median_ms, stock=row.stock.median_ms
+                )
         if operation == workload.ATTACH:
-            drawing.group('Bind and book only', floor=report.floor)
+            drawing.group('Bind and book only', floor=report.floor.median_ms)
     drawing.note('N is the number of ports that the server has already.')
     return drawing.finish('Attach and detach: this series against stock Nova')
+
+
+def bars(title: str, unit: str, groups: dict[str, dict[str, float]]) -> str:
+    """Draw named values, in groups that share one scale."""
+    values = [value for group in groups.values() for value in group.values()]
+    drawing = _Drawing(max(*values, 1), unit)
+    drawing.heading(title)
+    for label, group in groups.items():
+        drawing.group(label, **group)
+    return drawing.finish(title)
 
 
 class _Drawing:
     """Draws downwards, a line at a time."""
 
-    def __init__(self, longest_ms: float) -> None:
-        self._scale = _LONGEST_BAR / longest_ms
+    def __init__(self, longest: float, unit: str) -> None:
+        self._scale = _LONGEST_BAR / longest
+        self._unit = unit
         self._y = _MARGIN
         self._root = ElementTree.Element('svg')
         self._title = self._add('title')
@@ -54,21 +67,20 @@ class _Drawing:
         self._text(_MARGIN, text)
         self._y += _LINE
 
-    def group(self, label: str, **builds: results.Figures) -> None:
+    def group(self, label: str, **values: float | None) -> None:
         self._text(_MARGIN, label)
-        for build, figures in builds.items():
-            median = figures.median_ms
-            length = round((median or 0) * self._scale)
+        for name, value in values.items():
+            length = round((value or 0) * self._scale)
             self._add(
                 'rect',
                 x=_BARS_LEFT,
                 y=self._y,
                 width=length,
                 height=_BAR_HEIGHT,
-                fill=_COLOURS.get(build, '#e69f00'),
+                fill=_COLOURS.get(name, '#e69f00'),
             )
-            value = 'failed' if median is None else f'{median:,.0f} ms'
-            self._text(_BARS_LEFT + length + 6, f'{build} {value}')
+            text = 'failed' if value is None else f'{value:,.0f} {self._unit}'
+            self._text(_BARS_LEFT + length + 6, f'{name} {text}')
             self._y += _BAR_HEIGHT + 2
         self._y += _BAR_HEIGHT
 

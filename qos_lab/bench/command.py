@@ -50,6 +50,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         default=default.clients,
         help='clients at once; 1 skips those cases (default: %(default)s)',
     )
+    parser.add_argument(
+        '--real',
+        action='store_true',
+        help='measure on libvirt, QEMU and OVN, without the SR-IOV case',
+    )
     parser.add_argument('--format', choices=['table', 'json'], default='table')
     parser.add_argument(
         '--chart', type=pathlib.Path, metavar='FILE', help='draw an SVG chart'
@@ -62,11 +67,12 @@ def main(args: argparse.Namespace) -> int:
     ):
         raise errors.LabError(f'cannot write the chart to {args.chart}')
     report = run.measure(
-        run.Plan(args.sizes, args.runs, args.clients),
+        run.Plan(args.sizes, args.runs, args.clients, sriov=not args.real),
         options.Options(
             base_port=args.base_port,
             nova_python=args.nova_python,
             settings=tuple(args.settings),
+            real=args.real,
         ),
         args.dir,
         arguments.progress,

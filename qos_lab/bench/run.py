@@ -22,16 +22,21 @@ from qos_lab.bench import workload
 
 _Samples = dict[tuple[str, str], list[workload.Sample]]
 
+# OVN works in the background.
+_SETTLE_SECONDS = 10
+
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
     sizes: tuple[int, ...] = (1, 10, 25)
     runs: int = 9
     clients: int = 8
+    sriov: bool = True
 
     def cases(self) -> list[workload.Case]:
         cases = [workload.Case(size) for size in sorted(set(self.sizes))]
-        cases.append(workload.Case(min(self.sizes), vnic_type='direct'))
+        if self.sriov:
+            cases.append(workload.Case(min(self.sizes), vnic_type='direct'))
         if self.clients > 1:
             cases += [
                 workload.Case(1, self.clients, servers)
@@ -52,7 +57,7 @@ def measure(
 ) -> results.Report:
     """Compare the Nova installed here with that of ``asked.nova_python``."""
     preflight.check_services_installed()
-    other = asked.nova_python or stock.python(progress)
+    other = asked.nova_python or stock.python(progress, asked.real)
     pythons = {'ours': sys.executable, 'stock': preflight.nova_python(other)}
     with contextlib.ExitStack() as stack:
         clouds = {}
@@ -71,7 +76,10 @@ def measure(
             {b: preflight.nova_version(p) or '' for b, p in pythons.items()},
             rows,
             least,
-            {build: apis.problems() for build, apis in clouds.items()},
+            {
+                build: cloud.lasting_problems(apis.problems, _SETTLE_SECONDS)
+                for build, apis in clouds.items()
+            },
         )
 
 

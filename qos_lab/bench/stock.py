@@ -17,11 +17,12 @@ from qos_lab import errors
 _DATABASE_DRIVER = 'PyMySQL'
 
 
-def python(progress: abc.Callable[[str], None]) -> str:
+def python(progress: abc.Callable[[str], None], real: bool = False) -> str:
     """Give its Python, making the environment unless it is in the cache."""
     release = importlib.metadata.version('nova').partition('+')[0]
     pins = _pins()
-    recipe = f'{sys.base_prefix}{_DATABASE_DRIVER}{pins}'
+    extras = [_DATABASE_DRIVER, *(['libvirt-python'] if real else [])]
+    recipe = ''.join([sys.base_prefix, *extras, pins])
     key = hashlib.sha256(recipe.encode()).hexdigest()[:12]
     cache = os.environ.get('XDG_CACHE_HOME') or '~/.cache'
     root = pathlib.Path(cache, 'qos-lab', f'nova-{release}-{key}')
@@ -35,7 +36,7 @@ def python(progress: abc.Callable[[str], None]) -> str:
             progress(f'Installing stock Nova {release} in {root}')
             complete.unlink(missing_ok=True)
             (root / 'pins.txt').write_text(pins)
-            _install(root, interpreter, release)
+            _install(root, interpreter, release, extras)
             complete.touch()
     return str(interpreter)
 
@@ -51,11 +52,13 @@ def _pins() -> str:
 
 
 def _install(
-    root: pathlib.Path, interpreter: pathlib.Path, release: str
+    root: pathlib.Path,
+    interpreter: pathlib.Path,
+    release: str,
+    extras: list[str],
 ) -> None:
     # "==" would match our own build too.
-    wanted = ['--constraint', 'pins.txt', f'nova==={release}']
-    wanted.append(_DATABASE_DRIVER)
+    wanted = ['--constraint', 'pins.txt', f'nova==={release}', *extras]
     shutil.rmtree(root / 'env', ignore_errors=True)
     if uv := shutil.which('uv'):
         _run(root, uv, 'venv', '--python', sys.executable, 'env')

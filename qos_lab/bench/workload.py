@@ -80,6 +80,7 @@ class Workload:
         self._clients = range(case.clients)
         self._servers = [servers[n % case.servers] for n in self._clients]
         self._ports = [self._new_port() for _ in self._clients]
+        self._wait_for_guests([])
 
     def run(self) -> list[Sample]:
         wait_for_quiet(self._cloud)
@@ -87,6 +88,7 @@ class Workload:
         attached = [
             n for n in self._clients if attaches[n].seconds is not None
         ]
+        self._wait_for_guests(attached)
         wait_for_quiet(self._cloud)
         detaches = _at_once(self._detach, attached)
         failed = set(self._clients) - {
@@ -98,6 +100,21 @@ class Workload:
             self._ports[client] = self._new_port()
         wait_for_quiet(self._cloud)
         return [*attaches.values(), *detaches.values()]
+
+    def _wait_for_guests(self, attached: abc.Iterable[int]) -> None:
+        """A real guest ignores the unplug of a NIC that it has not set up."""
+        apis = self._cloud
+        if not apis.lab.state.real:
+            return
+        for server in set(self._servers):
+            apis.in_guest(server, 'true')
+        for client in attached:
+            [ip] = apis.port(self._ports[client])['fixed_ips']
+            apis.in_guest(
+                self._servers[client],
+                f'until ip address | grep -q " {ip["ip_address"]}/"; '
+                f'do sleep 1; done',
+            )
 
     def _new_port(self) -> str:
         return self._cloud.create_port(

@@ -1,4 +1,9 @@
 ---
+upgrade:
+  - |
+    The Neutron plugin refuses a change to a network's policy or to a rule that
+    would affect more than 1,000 servers. ``[port_resources]
+    max_servers_per_change`` in ``neutron.conf`` sets that limit.
 fixes:
   - |
     A server with several guaranteed ports is now scheduled quickly on hosts

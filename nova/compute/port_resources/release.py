@@ -83,12 +83,14 @@ class PortRelease:
                 'id': self._port_id, 'binding:profile': self._profile(None)})
             last = port
             if port:
-                self._api.read_networks(
-                    p['network_id'] for p in [*ports, port])
+                if is_users_port and self._api.has_dns_extension():
+                    self._api.read_networks(p['network_id'] for p in ports)
                 if is_users_port:
                     last = port_binding.unbind(self._api, port)
                 else:
                     port_binding.delete(self._server.neutron, port)
+            self._cache.read_ahead(
+                compat.spawn_apart, staying, reuse_dhcp_servers=True)
             if last and not leaving.asks_the_same_as(
                 port_demand.PortDemand.from_port(last),
             ):

@@ -2,6 +2,7 @@
 """Validate, create and bind the one port of an attach."""
 
 from collections import abc
+import contextlib
 import copy
 import http
 
@@ -27,6 +28,14 @@ BIND_ATTEMPTS = 4
 # What a bind overwrites or relies on. Status and the like may change freely.
 _BIND_INPUTS = (
     'device_id', 'binding:vnic_type', constants.BINDING_PROFILE, 'dns_name')
+
+# The server and the port of each bind whose cache rebuild has yet to begin.
+_about_to_be_read: set[tuple[str, str]] = set()
+
+
+def will_refresh(server_id: str, port_id: str | None) -> bool:
+    """Whether an attach is going to read the port, and cache it or undo it."""
+    return (server_id, port_id) in _about_to_be_read
 
 
 class PortBinder(info_cache.OperationAPI):
@@ -56,6 +65,7 @@ class PortBinder(info_cache.OperationAPI):
         self._visible: dict[str, port_demand.Network] = {}
         self._mapping: dict[str, str] = {}
         self._bind_unanswered = False
+        self._until_rebuild = contextlib.ExitStack()
 
     @property
     def demand(self) -> port_demand.PortDemand:
@@ -106,7 +116,10 @@ class PortBinder(info_cache.OperationAPI):
         :raises: PortChanged if it now asks for something else than it did.
         """
         self._mapping = dict(mapping)
-        with port_client.reporting_outage():
+        with port_client.reporting_outage(), self._until_rebuild:
+            key = self._instance.uuid, self.port['id']
+            _about_to_be_read.add(key)
+            self._until_rebuild.callback(_about_to_be_read.discard, key)
             vifs = self.allocate_for_instance(
                 self._context, self._instance, self._requests,
                 bind_host_id=host_id,
@@ -332,6 +345,7 @@ class PortBinder(info_cache.OperationAPI):
         """Rebuild the cache of this attach's server, whatever is passed."""
         port_id = self.port['id']
         with self.cache.locked():
+            self._until_rebuild.close()
             ports = self.client.ports_of(self._instance.uuid)
             if not self._is_users_port:
                 # If the client resent the create, there is a duplicate port.

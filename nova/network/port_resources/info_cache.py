@@ -2,6 +2,7 @@
 """Rebuild a server's network info cache with a fixed number of requests."""
 
 from collections import abc
+import concurrent.futures
 import contextlib
 import dataclasses
 import typing as ty
@@ -22,6 +23,11 @@ from nova import objects
 from nova.port_resources import demand as port_demand
 
 Resource = dict[str, ty.Any]
+# Starts a function in another thread.
+Spawn = abc.Callable[..., concurrent.futures.Future[ty.Any]]
+
+# A network with more subnets than this is not worth reading whole.
+MAX_SUBNETS_READ_AHEAD = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +38,8 @@ class Snapshot:
     subnets: abc.Sequence[Resource] = ()
     dhcp_ports: abc.Sequence[port_demand.Port] = ()
     floating_ips: abc.Sequence[Resource] = ()
+    # The ports whose floating IPs have been read.
+    port_ids: abc.Set[str] = frozenset()
 
     def show_network(self, network_id: str, **_fields: object) -> Resource:
         return {'network': self.networks.get(network_id, {})}
@@ -104,6 +112,7 @@ class VifCache:
         self._context = context
         self._instance = instance
         self._api = api
+        self._ahead: concurrent.futures.Future[Snapshot] | None = None
 
     @property
     def vifs(self) -> dict[str, model.VIF]:
@@ -116,6 +125,25 @@ class VifCache:
             compute_utils.refresh_info_cache_for_instance(
                 self._context, self._instance)
             yield
+
+    def read_subnets_ahead(self, spawn: Spawn) -> None:
+        """Start to read the subnets of the networks that have been read.
+
+        This needs no lock, because no event tells Nova of a change to them.
+        """
+        ids = [
+            id_ for network in self._api.networks.values()
+            if len(network.get('subnets', ())) <= MAX_SUBNETS_READ_AHEAD
+            for id_ in network.get('subnets', ())]
+        self._ahead = spawn(self._with_subnets, Snapshot({}), ids, False)
+
+    def read_ahead(
+        self, spawn: Spawn, ports: abc.Sequence[port_demand.Port],
+        reuse_dhcp_servers: bool = False,
+    ) -> None:
+        """Start the reads of the next :meth:`rebuild`, under the same lock."""
+        self._ahead = spawn(
+            self._read, Snapshot({}), ports, reuse_dhcp_servers)
 
     def rebuild(
         self, ports: abc.Sequence[port_demand.Port],
@@ -138,7 +166,10 @@ class VifCache:
         bound = [
             port for port in ports if port['id'] in preserve or
             cache_refresh.is_bound(port.get('binding:vif_type'))]
-        snapshot = self._read(bound, reuse_dhcp_servers)
+        ahead, self._ahead = self._ahead, None
+        snapshot = self._read(
+            ahead.result() if ahead else Snapshot({}), bound,
+            reuse_dhcp_servers)
         vifs = {
             port['id']: self._api.build_vif(
                 self._context, port, snapshot,
@@ -167,13 +198,31 @@ class VifCache:
             nw_info=model.NetworkInfo.hydrate(list(vifs)))
 
     def _read(
-        self, ports: abc.Sequence[port_demand.Port], reuse_dhcp_servers: bool,
+        self, known: Snapshot, ports: abc.Sequence[port_demand.Port],
+        reuse_dhcp_servers: bool,
+    ) -> Snapshot:
+        """Add what the snapshot lacks for the ports."""
+        self._api.read_networks(port['network_id'] for port in ports)
+        known = self._with_subnets(known, (
+            ip['subnet_id'] for port in ports for ip in port['fixed_ips']
+        ), reuse_dhcp_servers)
+        unread = [
+            port['id'] for port in ports
+            if port['fixed_ips'] and port['id'] not in known.port_ids]
+        return dataclasses.replace(
+            known, networks=self._api.networks,
+            port_ids={*known.port_ids, *unread}, floating_ips=[
+                *known.floating_ips,
+                *self._api.client.find('floatingips', 'port_id', unread)])
+
+    def _with_subnets(
+        self, known: Snapshot, subnet_ids: abc.Iterable[str],
+        reuse_dhcp_servers: bool,
     ) -> Snapshot:
         client = self._api.client
-        self._api.read_networks(port['network_id'] for port in ports)
-        addressed = [port for port in ports if port['fixed_ips']]
-        subnets = client.find('subnets', 'id', (
-            ip['subnet_id'] for port in addressed for ip in port['fixed_ips']))
+        read = {subnet['id'] for subnet in known.subnets}
+        subnets = client.find(
+            'subnets', 'id', (id_ for id_ in subnet_ids if id_ not in read))
         dhcp_ports = None
         if reuse_dhcp_servers:
             dhcp_ports = self._cached_dhcp_ports(subnets)
@@ -182,9 +231,9 @@ class VifCache:
                 'ports', 'network_id', (s['network_id'] for s in subnets),
                 device_owner='network:dhcp',
                 fields=['network_id', 'fixed_ips'])
-        floating_ips = client.find(
-            'floatingips', 'port_id', (port['id'] for port in addressed))
-        return Snapshot(self._api.networks, subnets, dhcp_ports, floating_ips)
+        return dataclasses.replace(
+            known, subnets=[*known.subnets, *subnets],
+            dhcp_ports=[*known.dhcp_ports, *dhcp_ports])
 
     def _cached_dhcp_ports(
         self, subnets: abc.Sequence[Resource],

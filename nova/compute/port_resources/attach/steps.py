@@ -8,6 +8,7 @@ from oslo_log import log as logging
 from nova.compute.port_resources.attach import candidates as attach_candidates
 from nova.compute.port_resources.attach import errors as attach_errors
 from nova.compute.port_resources.attach import wiring
+from nova.compute.port_resources import compat
 from nova.compute.port_resources import guest_vifs
 from nova.compute.port_resources import limits as project_limits
 from nova.compute.port_resources import recovery
@@ -69,6 +70,7 @@ class AttachSteps:
         network_id = binder.validate()
         if self._users_port_id:
             self._clear_leftovers()
+        binder.cache.read_subnets_ahead(compat.spawn_apart)
 
         with undo_steps.Undo() as undo:
             undo.add(self._end_records)
@@ -250,7 +252,7 @@ class AttachSteps:
     def _save(self, has_device: bool) -> None:
         if has_device:
             self._server.pci.allocate()
-        self._instance.save()
+            self._instance.save()
         self._require_still_wanted()
         action = objects.InstanceAction.get_by_request_id(
             self._context, self._instance.uuid, self._context.request_id)

@@ -29,6 +29,7 @@ from nova.i18n import _
 from nova.network import constants
 from nova.network import model
 from nova.network import neutron
+from nova.network.port_resources import attach_binding
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import info_cache
 from nova.network.port_resources import journal
@@ -80,6 +81,19 @@ class HostAPI(upstream.NetworkAPI):
         else:
             super()._update_port_binding_for_instance(
                 context, instance, host, migration, provider_mappings)
+
+    @override
+    def get_instance_nw_info(
+        self, context: nova_context.RequestContext,
+        instance: 'objects.Instance', **kwargs: ty.Any,
+    ) -> model.NetworkInfo:
+        # Neutron reports an attach's own bind as a change. That refresh would
+        # take the cache's lock first, and keep the attach waiting.
+        if attach_binding.will_refresh(
+            instance.uuid, kwargs.get('refresh_vif_id'),
+        ):
+            return instance.get_network_info()
+        return super().get_instance_nw_info(context, instance, **kwargs)
 
     @override
     def _build_network_info_model(

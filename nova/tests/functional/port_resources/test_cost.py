@@ -102,3 +102,20 @@ class InfoCacheTest(drift.DriftTestCase):
         self.assertAttaches(self.server, self.port(egress=20))
         self.assertEqualsFullRefresh([False, True, True])
         self.assertBooksBalance()
+
+    def test_a_change_that_neutron_reports_during_the_bind_is_not_lost(self):
+        port = self.port(egress=20)
+
+        def change_port():
+            self.neutron.create_floating_ip(port)
+            self.neutron.events.emit(
+                'network-changed', self.neutron.ports[port['id']])
+            self.neutron.events.deliver()
+            self.let_others_run()
+
+        self.faults.run('neutron PUT /ports/*', change_port, after=True)
+        with self.faults.recording('neutron GET /floatingips') as reads:
+            self.assertAttaches(self.server, port)
+        self.assertEqual(1, len(reads))
+        self.assertEqual(1, len(self.cache()[-1].floating_ips()))
+        self.assertEqualsFullRefresh([False, True, True, True])

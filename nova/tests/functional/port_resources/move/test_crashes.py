@@ -2,6 +2,7 @@
 """A crash in a move, or before one."""
 
 from nova.compute import power_state
+from nova.tests.functional.port_resources.fixtures import faults
 from nova.tests.functional.port_resources.move import base as moves
 
 SOURCE_STEP = 'driver migrate_disk_and_power_off'
@@ -45,6 +46,17 @@ class SourceCrashTest(CrashTestCase):
             self.neutron.ports[self.kept['id']], 'compute2')
         self.restart_host('compute1')
         self.assertEqual(set(), self.hypervisors['compute2'].taps)
+        self.assertTakesPortsAgain('compute1')
+
+    def test_a_refresh_while_neutron_binds_again_loses_no_vif(self):
+        self.crash(moves.LIVE, 'driver live_migration')
+        port = {**self.neutron.port(self.kept['id']),
+                'binding:vif_type': 'unbound'}
+        self.faults.fail(
+            'neutron GET /ports', faults.Reply(200, {'ports': [port]}))
+        self.neutron.events.emit('network-changed', port)
+        self.deliver_events()
+        self.restart_host('compute1')
         self.assertTakesPortsAgain('compute1')
 
     def test_the_source_starts_while_the_conductor_gives_the_move_up(self):
