@@ -23,12 +23,7 @@ def run(home: folder.Folder, host: str, server: str, command: str) -> str:
     line = os.open(path, os.O_RDWR | os.O_NOCTTY)
     try:
         tty.setraw(line)
-        deadline = time.monotonic() + _SECONDS
-        # A guest that is still booting drops what it is sent.
-        while time.monotonic() < deadline:
-            if _ask(line, 'true', _SECONDS_BETWEEN_KNOCKS) is not None:
-                break
-        answer = _ask(line, command, deadline - time.monotonic())
+        answer = converse(line, command)
     except OSError as error:
         raise errors.LabError(
             f'lost the console of server {server}: {error}'
@@ -38,6 +33,16 @@ def run(home: folder.Folder, host: str, server: str, command: str) -> str:
     if answer is None:
         raise errors.LabError(f'the guest of server {server} does not answer')
     return answer
+
+
+def converse(line: int, command: str, seconds: float = _SECONDS) -> str | None:
+    """Run a command on an open console, or give None if nothing answers."""
+    deadline = time.monotonic() + seconds
+    # A guest that is still booting drops what it is sent.
+    while time.monotonic() < deadline:
+        if _ask(line, 'true', _SECONDS_BETWEEN_KNOCKS) is not None:
+            break
+    return _ask(line, command, deadline - time.monotonic())
 
 
 def _ask(line: int, command: str, seconds: float) -> str | None:

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The real lab's image: Debian's kernel, with BusyBox in its ramdisk."""
 
+from collections import abc
 import gzip
 import importlib.resources
 import lzma
@@ -24,10 +25,21 @@ _EMPTY_DISK = bytes(1024 * 1024)
 
 
 def upload(admin: rest.User, home: folder.Folder, image_id: str) -> None:
-    tree = parts.Unpacked.of_lab(home).tree
+    upload_from(admin, parts.Unpacked.of_lab(home).tree, image_id)
+
+
+def upload_from(
+    admin: rest.User,
+    tree: pathlib.Path,
+    image_id: str,
+    more_modules: abc.Iterable[str] = (),
+) -> None:
+    """The guest finds the further modules in /modules, and loads none."""
+    init = importlib.resources.files('qos_lab.real') / 'guest_init.sh'
+    packed = ramdisk(tree, init.read_bytes(), [*_MODULES, *more_modules])
     # Glance takes a kernel and a ramdisk only in these formats.
     kernel_id = _upload_part(admin, 'lab-kernel', 'aki', _kernel(tree))
-    ramdisk_id = _upload_part(admin, 'lab-ramdisk', 'ari', _ramdisk(tree))
+    ramdisk_id = _upload_part(admin, 'lab-ramdisk', 'ari', packed)
     seed.image(
         admin,
         image_id,
@@ -51,17 +63,18 @@ def _kernel(tree: pathlib.Path) -> bytes:
     return bytes(kernel)
 
 
-def _ramdisk(tree: pathlib.Path) -> bytes:
+def ramdisk(
+    tree: pathlib.Path, init: bytes, modules: abc.Iterable[str]
+) -> bytes:
     busybox = tree / 'usr/bin/busybox'
-    init = importlib.resources.files('qos_lab.real') / 'guest_init.sh'
     with tempfile.TemporaryDirectory() as scratch:
         root = pathlib.Path(scratch)
         for name in ('bin', 'dev', 'modules', 'proc', 'sys', 'tmp'):
             (root / name).mkdir()
         shutil.copy(busybox, root / 'bin')
-        (root / 'init').write_bytes(init.read_bytes())
+        (root / 'init').write_bytes(init)
         (root / 'init').chmod(0o755)
-        for name in _MODULES:
+        for name in modules:
             packed = next(tree.glob(f'usr/lib/modules/**/{name}.ko.xz'))
             module = lzma.decompress(packed.read_bytes())
             (root / 'modules' / f'{name}.ko').write_bytes(module)

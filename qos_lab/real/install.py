@@ -64,7 +64,7 @@ def install(progress: abc.Callable[[str], None], servers: bool) -> None:
             packages += _BINDING_PACKAGES
         if packages:
             progress(f'Installing the Debian packages {", ".join(packages)}')
-            _install_packages(packages)
+            install_packages(packages)
         if needs_binding:
             progress(f'Installing libvirt-python for {sys.executable}')
             _install_binding()
@@ -74,7 +74,7 @@ def install(progress: abc.Callable[[str], None], servers: bool) -> None:
     progress('The real lab has all that it needs.')
 
 
-def _install_packages(packages: list[str]) -> None:
+def install_packages(packages: list[str]) -> None:
     _run('apt-get', 'update')
     # What libvirt recommends would give the machine a NAT network.
     _run('apt-get', 'install', '--yes', '--no-install-recommends', *packages)
@@ -90,29 +90,42 @@ def _install_binding() -> None:
 
 
 def _unpack(unpacked: parts.Unpacked) -> None:
+    unpack(
+        unpacked,
+        (*_SWITCH_PACKAGES, _KERNEL_PACKAGE, 'busybox-static'),
+        _SWITCH_PROGRAMS,
+    )
+
+
+def unpack(
+    unpacked: parts.Unpacked,
+    packages: abc.Sequence[str],
+    programs: abc.Iterable[str],
+) -> None:
+    """Unpack Debian 13's packages, and write the programs' launchers."""
     for leftover in (unpacked.tree, unpacked.bin):
         shutil.rmtree(leftover, ignore_errors=True)
     with tempfile.TemporaryDirectory(dir=unpacked.root) as scratch:
-        for archive in _download(pathlib.Path(scratch)):
+        for archive in _download(pathlib.Path(scratch), packages):
             _run('dpkg-deb', '--extract', str(archive), str(unpacked.tree))
     unpacked.bin.mkdir()
-    for program in _SWITCH_PROGRAMS:
+    for program in programs:
         _write_launcher(unpacked, program)
     unpacked.complete.touch()
 
 
-def _download(scratch: pathlib.Path) -> list[pathlib.Path]:
+def _download(
+    scratch: pathlib.Path, packages: abc.Sequence[str]
+) -> list[pathlib.Path]:
     apt = _private_apt(scratch)
     _run('apt-get', *apt, 'update', '--error-on=any')
     depends = ('apt-cache', *apt, 'depends', '--important', '--recurse')
-    needed = _run(*depends, *_SWITCH_PACKAGES, _KERNEL_PACKAGE).splitlines()
-    wanted = [
+    wanted = {
         name
-        for name in needed
+        for name in _run(*depends, *packages).splitlines()
         if name.startswith(('lib', 'zlib', 'linux-image-'))
-    ]
-    wanted += [*_SWITCH_PACKAGES, 'busybox-static']
-    _run('apt-get', *apt, 'download', *wanted, cwd=scratch)
+    }
+    _run('apt-get', *apt, 'download', *wanted.union(packages), cwd=scratch)
     return sorted(scratch.glob('*.deb'))
 
 

@@ -57,6 +57,7 @@ def own_suites(checkout: project.Project) -> dict[str, stestr.Suite]:
         suite('cloud', root, 'qos_lab/tests/cloud', serial=True),
         suite('distributed', root, 'qos_lab/tests/distributed', serial=True),
         suite('real', root, 'qos_lab/tests/real', serial=True),
+        suite('emulated-host', root, 'qos_lab/tests/emulated', serial=True),
         suite('upgrade', root, 'qos_lab/tests/upgrade', serial=True),
         suite('upgrade-base', root, 'qos_lab/tests/upgrade_base', serial=True),
         suite('tempest', root, 'qos_lab/tests/tempest', serial=True),
