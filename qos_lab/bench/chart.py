@@ -29,7 +29,9 @@ def svg(report: results.Report) -> str:
         for row in rows:
             if row.operation == operation:
                 drawing.group(
-                    row.name, ours=row.ours.median_ms, stock=row.stock.median_ms
+                    row.name,
+                    ours=row.ours.median_ms,
+                    stock=row.stock.median_ms,
                 )
         if operation == workload.ATTACH:
             drawing.group('Bind and book only', floor=report.floor.median_ms)

@@ -69,7 +69,7 @@ exec "$@"
 
 
 def fetch():
-    """Debian 12's QEMU has no igb, and the lab's kernel has no driver for it."""
+    """Debian 12's QEMU lacks igb, and the lab's kernel lacks its driver."""
     root = parts.Unpacked.in_cache().root.with_name('emulated-host-1')
     unpacked = parts.Unpacked(root)
     if missing := parts.missing_packages({'kmod': 'depmod'}):
@@ -103,13 +103,16 @@ class Machine:
         launch = _LAUNCH.format(ports=self._ports, southbound=_SOUTHBOUND_PORT)
         modules = self.unpacked.tree / 'usr/lib/x86_64-linux-gnu/qemu'
         path = parts.Unpacked.of_lab(self._home).search_path
-        with self._home.log_file(f'host-{HOST}').open('wb') as log:
+        log_file = self._home.log_file(f'host-{HOST}')
+        self.uplink, plug = socket.socketpair()
+        with plug, log_file.open('wb') as log:
             process = subprocess.Popen(
                 [
                     *('setpriv', '--pdeathsig=KILL', 'unshare', '--net'),
                     *('--pid', '--kill-child', 'sh', '-ec', launch, '-'),
-                    *self._qemu_command(),
+                    *self._qemu_command(plug.fileno()),
                 ],
+                pass_fds=[plug.fileno()],
                 cwd=self._sockets,
                 env={'PATH': path, 'QEMU_MODULE_DIR': str(modules)},
                 stdin=subprocess.DEVNULL,
@@ -123,20 +126,20 @@ class Machine:
                 PATIENCE,
             )
             if process.poll() is not None:
-                text = self._home.log_file(f'host-{HOST}').read_text()
+                text = log_file.read_text()
                 raise errors.LabError(f'QEMU has ended: {text[-2000:]}')
             yield self
         finally:
             process.kill()
             process.wait()
+            self.uplink.close()
 
-    def connect(self, name):
-        """Open the socket "shell" or "uplink"."""
+    def _shell(self):
         line = socket.socket(socket.AF_UNIX)
         # A socket's path has at most 107 bytes.
         folder = os.open(self._sockets, os.O_PATH)
         try:
-            line.connect(f'/proc/self/fd/{folder}/{name}')
+            line.connect(f'/proc/self/fd/{folder}/shell')
         except OSError:
             line.close()
             raise
@@ -146,7 +149,7 @@ class Machine:
 
     def run(self, script):
         """Run shell commands on the host, and give their output."""
-        with self.connect('shell') as line:
+        with self._shell() as line:
             line.settimeout(PATIENCE)
             ending = f'echo " {_STATUS}$?"; exit\n'
             line.sendall(f'(set -e; {script}\n) </dev/null; {ending}'.encode())
@@ -163,7 +166,7 @@ class Machine:
 
     def in_guest(self, server, command):
         """Run a command in a guest, once it has booted."""
-        with self.connect('shell') as line:
+        with self._shell() as line:
             line.sendall(
                 f'echo $$ >/run/console.pid; '
                 f'exec socat - $(virsh ttyconsole {server}),rawer\n'.encode()
@@ -185,8 +188,8 @@ class Machine:
         self.run(
             f'cd {shlex.quote(str(self._home.run))}; PYTHONPATH=lib:hooks '
             f'{processes.FOLDER_VARIABLE}={shlex.quote(str(self._home.root))} '
-            f'{shlex.join(map(str, command))} >>/var/log/{program}.log 2>&1 &\n'
-            f'echo $! >/run/{program}.pid'
+            f'{shlex.join(map(str, command))} >>/var/log/{program}.log 2>&1 &'
+            f' echo $! >/run/{program}.pid'
         )
 
     def kill(self, program):
@@ -274,16 +277,16 @@ class Machine:
             'neutron-sriov-nic-agent': ini.merge(common, agent),
         }
 
-    def _qemu_command(self):
+    def _qemu_command(self, uplink):
         tree = self.unpacked.tree
         log = str(self._home.log / HOST).replace(',', ',,')
-        options = """
+        options = f"""
             -accel tcg -machine q35,kernel-irqchip=split -cpu max -smp 2
             -m 4096 -nodefaults -display none -no-reboot -serial stdio
             -device intel-iommu,intremap=on,caching-mode=on
             -netdev tap,id=management,ifname=management,script=no,downscript=no
             -device virtio-net-pci,netdev=management,romfile=
-            -netdev stream,id=uplink,server=on,addr.type=unix,addr.path=uplink
+            -netdev socket,id=uplink,fd={uplink}
             -device virtio-net-pci,netdev=uplink,romfile=
         """.split()
         for card in (2, 3):

@@ -24,7 +24,7 @@ SETTLE_SECONDS = 15
 MEASURE_SECONDS = 30
 
 
-def send(nic, kbps, mac, address):
+def send(nic, kbps, mac, address, flows=1):
     """A shell command with which the kernel sends UDP frames at a rate."""
     settings = (
         'count 0',
@@ -33,6 +33,8 @@ def send(nic, kbps, mac, address):
         f'src_mac {mac}',
         f'src_min {address}',
         f'src_max {address}',
+        'udp_src_min 1000',
+        f'udp_src_max {999 + flows}',
         'dst_mac 02:00:00:00:00:02',
         'dst 198.51.100.1',
     )
@@ -50,32 +52,35 @@ class GuaranteeTest(base.EmulatedHostTestCase):
     def test_a_guest_gets_what_it_has_booked(self):
         c = self.cloud
         self.wire = self.enterContext(
-            wire.Wire(self.host.connect('uplink'), LINK_KBPS)
+            wire.Wire(self.host.uplink, LINK_KBPS)
         )
         self.report_the_link()
         network = c.create_network()
-        port = self.attach_and_send(c.create_port(network))
+        port = c.create_port(network)
+        self.attach_and_send(port)
         alone = self.measure('No rival', port)
         self.assertGreater(alone, 0.85 * LINK_KBPS)
 
-        # The rival is a port of the host's own on the same bridge.
+        # The rival is a port of the host's own on the same bridge. It has
+        # many flows, because the kernel's default queue is fair to each flow.
         self.host.run(
             f'ovs-vsctl add-port {BRIDGE} rival -- '
             f'set Interface rival type=internal; ip link set rival up; '
-            + send('rival', RIVAL_KBPS, RIVAL_MAC, '198.51.100.2')
+            + send('rival', RIVAL_KBPS, RIVAL_MAC, '198.51.100.2', flows=100)
         )
-        self.assertLess(self.measure('No guarantee', port), 700)
+        self.assertLess(self.measure('No guarantee', port), 600)
         self.detach(port)
 
-        port = self.attach_and_send(c.create_port(network, c.create_policy(1000)))
-        self.assertEqual({BRIDGE: 1000}, c.booked(self.server))
-        self.assertGreater(self.measure('1,000 kbps', port), 0.95 * 1000)
+        port = c.create_port(network, c.create_policy(600))
+        self.attach_and_send(port)
+        self.assertEqual({BRIDGE: 600}, c.booked(self.server))
+        self.assertGreater(self.measure('600 kbps', port), 600)
 
-        c.set_policy(port, c.create_policy(1700))
-        self.assertEqual({BRIDGE: 1700}, c.booked(self.server))
-        self.assertGreater(self.measure('1,700 kbps', port), 0.95 * 1700)
+        c.set_policy(port, c.create_policy(1900))
+        self.assertEqual({BRIDGE: 1900}, c.booked(self.server))
+        self.assertGreater(self.measure('1,900 kbps', port), 1900)
 
-        extra = c.create_port(network, c.create_policy(400))
+        extra = c.create_port(network, c.create_policy(200))
         error = self.assertRaises(rest.ApiError, c.attach, self.server, extra)
         self.assertEqual(400, error.status)
         if path := os.environ.get('GUARANTEE_CHART'):
@@ -107,12 +112,11 @@ class GuaranteeTest(base.EmulatedHostTestCase):
         self.in_guest(
             f'ip link set {nic} up; {send(nic, LINK_KBPS, mac, address)}'
         )
-        return port
 
     def measure(self, case, port):
         mac = self.cloud.port(port)['mac_address']
         time.sleep(SETTLE_SECONDS)
         arrived = self.wire.kbps_by_mac(MEASURE_SECONDS)
-        self.figures[case] = {'guest': arrived[mac], 'rival': arrived[RIVAL_MAC]}
+        self.figures[case] = dict(guest=arrived[mac], rival=arrived[RIVAL_MAC])
         self.say(f'{case}: {self.figures[case]} kbps')
         return arrived[mac]

@@ -87,11 +87,10 @@ class SriovTest(base.EmulatedHostTestCase):
 
     def assert_agree(self, step, kbps_by_port):
         def differences():
-            wanted, seen = self.views(kbps_by_port)
             return [
-                f'{name} has {seen[name]}, not {wanted[name]}'
-                for name in wanted
-                if seen[name] != wanted[name]
+                f'{name} has {seen}, not {wanted}'
+                for name, (wanted, seen) in self.views(kbps_by_port).items()
+                if seen != wanted
             ]
 
         found = cloud.lasting_problems(differences, machine.PATIENCE, 10)
@@ -109,6 +108,7 @@ class SriovTest(base.EmulatedHostTestCase):
         for port, slot in slots.items():
             booked[vfs[slot]['pf']] += kbps_by_port.get(port, 0)
         taken = {s: vf['mac'] for s, vf in vfs.items() if vf['is_taken']}
+        owners = dict.fromkeys(macs, self.server)
         views = {
             'Neutron': (
                 dict.fromkeys(kbps_by_port, 'ACTIVE'),
@@ -117,11 +117,11 @@ class SriovTest(base.EmulatedHostTestCase):
             'sysfs': (macs, taken),
             'the live XML': (macs, self.libvirt_vfs()),
             'the saved XML': (macs, self.libvirt_vfs('--inactive')),
-            'the PCI tracker': (dict.fromkeys(macs, self.server), self.owners()),
+            'the PCI tracker': (owners, self.owners()),
             'Placement': (dict(booked), c.booked(self.server)),
             'the guest': (set(macs.values()), set(self.guest_nics())),
         }
-        return [{name: pair[n] for name, pair in views.items()} for n in (0, 1)]
+        return views
 
     def vfs(self):
         found = {}

@@ -2,7 +2,6 @@
 """The far end of the emulated host's uplink, which is a slow cable."""
 
 import collections
-import contextlib
 import socket
 import threading
 import time
@@ -32,9 +31,8 @@ class Wire:
         return self
 
     def __exit__(self, *exc_info):
-        with self._line, contextlib.suppress(OSError):
-            self._line.shutdown(socket.SHUT_RDWR)
-            self._reader.join()
+        self._line.shutdown(socket.SHUT_RDWR)
+        self._reader.join()
 
     def kbps_by_mac(self, seconds):
         before = self._bits.copy()

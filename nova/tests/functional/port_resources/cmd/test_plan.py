@@ -3,6 +3,8 @@
 
 import shlex
 
+from placement.objects import allocation as placement_allocation
+
 from nova.tests.functional.port_resources.cmd import base
 from nova.tests.functional.port_resources import drift
 from nova.tests.functional.port_resources.fixtures import faults
@@ -210,7 +212,12 @@ class OverBookedTest(PlanTestCase):
         self.assertEqual(
             [servers[45_000]['id'], servers[15_000]['id']],
             [move['server'] for move in report['moves']])
+        if not hasattr(placement_allocation, '_provider_usage_summary'):
+            # Placement 13 lets nothing leave such a link. The runbook has
+            # the operator report the old capacity for the time of the moves.
+            self.shrink(BRIDGE, 100_000)
         self.carry_out(report)
+        self.shrink(BRIDGE, 30_000)
         self.assertEqual([], self.drifts(0))
 
 

@@ -53,7 +53,8 @@ class ManyLinksTest(WideTestCase):
         self.assertEqual('compute3', move['destination'])
         self.assertEqual('compute3', self.moved(server))
         self.assertEqual([6000] * 4, list(self.booked(server).values()))
-        self.assertEqual({'switch': 40}, self.booked(server, placement.PACKETS))
+        self.assertEqual(
+            {'switch': 40}, self.booked(server, placement.PACKETS))
         self.assertBooksBalance()
 
         self.assertEqual(

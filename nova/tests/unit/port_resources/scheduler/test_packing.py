@@ -51,7 +51,8 @@ class PackingTest(test.NoDBTestCase):
                 for number in range(dice.randint(2, 5))]
             options = {
                 each.requester_id: [
-                    uuid for uuid in tree if packing.has_room(tree[uuid], each)]
+                    uuid for uuid in tree
+                    if packing.has_room(tree[uuid], each)]
                 for port in ports for each in port}
             exists = any(
                 self.is_valid(tree, ports, dict(zip(
