@@ -175,7 +175,7 @@ class BookingTest(disk.SharedDiskTestCase):
         self.assertEqual([{
             'hosts': sorted(BOTH), 'provider': self.pools['pool'],
             'provider_name': 'pool', 'resource': disk.DISK,
-            'capacity': 25, 'booked': 10, 'free': 15,
+            'capacity': 25, 'booked': 10, 'free': 15, 'deficit': 0,
         }], self.report(0, 'usage')['disk_pools'])
         self.assertRegex(self.manage('usage')[1], r'pool .* GB .* 25 .* 40%')
 
