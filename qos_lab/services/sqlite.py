@@ -6,6 +6,7 @@ are wrapped, in the lab's processes only.
 """
 
 import sqlite3
+import time
 import typing as ty
 
 from oslo_db.sqlalchemy import enginefacade
@@ -15,6 +16,7 @@ from sqlalchemy import orm
 
 _WRITER = 'qos_lab.writer'
 _IDLE_CONNECTIONS = 8
+_RETRY_SECONDS = 0.005
 
 
 def install() -> None:
@@ -63,7 +65,7 @@ def _queue_writer(
     transaction: orm.SessionTransaction,
     connection: sqlalchemy.Connection,
 ) -> None:
-    """Take the write lock first, where SQLite is willing to wait for it.
+    """Take the write lock first, while the transaction can still wait for it.
 
     A transaction that reads and then writes fails at once if another has
     written in between.
@@ -73,4 +75,21 @@ def _queue_writer(
     raw: ty.Any = connection.connection.dbapi_connection
     if raw.in_transaction:
         raw.execute('COMMIT')
-    raw.execute('BEGIN IMMEDIATE')
+    _begin_writing(raw)
+
+
+def _begin_writing(connection: sqlite3.Connection) -> None:
+    """Wait in Python, as SQLite's own wait stops the lock's green thread."""
+    [patience_ms] = connection.execute('PRAGMA busy_timeout').fetchone()
+    deadline = time.monotonic() + patience_ms / 1000
+    connection.execute('PRAGMA busy_timeout = 0')
+    try:
+        while not connection.in_transaction:
+            try:
+                connection.execute('BEGIN IMMEDIATE')
+            except sqlite3.OperationalError as error:
+                if 'locked' not in str(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(_RETRY_SECONDS)
+    finally:
+        connection.execute(f'PRAGMA busy_timeout = {patience_ms}')

@@ -45,12 +45,12 @@ _MAIN_GROUP: ty.Any = None
 
 def get(
     client: report.SchedulerReportClient, context: nova_context.RequestContext,
-    query: scheduler_utils.ResourceRequest,
+    spec: 'objects.RequestSpec', query: scheduler_utils.ResourceRequest,
     choices: abc.Sequence[segment_candidates.Choice],
 ) -> ty.Any:
     """Answer as the client's ``get_allocation_candidates`` does."""
-    ports = _Ports(query, choices)
-    if len(ports.groups_by_port) < 2 and not choices:
+    ports = _Ports(query, choices) if spec.maps_requested_resources else None
+    if not ports or (len(ports.groups_by_port) < 2 and not choices):
         return shared_disk_candidates.get(client, context, query)
 
     answer = shared_disk_candidates.get(client, context, ports.rest())

@@ -119,6 +119,9 @@ class GuaranteeTest(base.EmulatedHostTestCase):
         mac = self.cloud.port(port)['mac_address']
         time.sleep(SETTLE_SECONDS)
         arrived = self.wire.kbps_by_mac(MEASURE_SECONDS)
-        self.figures[case] = dict(guest=arrived[mac], rival=arrived[RIVAL_MAC])
+        self.figures[case] = {
+            'guest': arrived[mac],
+            'rival': arrived[RIVAL_MAC],
+        }
         self.say(f'{case}: {self.figures[case]} kbps')
         return arrived[mac]

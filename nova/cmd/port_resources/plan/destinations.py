@@ -176,7 +176,7 @@ class Destinations:
             group.in_tree = node
         client: ty.Any = self._room
         candidates, summaries, _version = bounded.get(
-            client, self._cloud.context, query, request.choices)
+            client, self._cloud.context, request.spec, query, request.choices)
         return segment_candidates.keep_bindable(
             request.choices, candidates, summaries)
 
