@@ -24,3 +24,6 @@ fixes:
     ``nova-manage placement heal_allocations --force`` keeps a server's
     guarantees, and ``nova-manage placement audit --delete`` spares the
     allocations of a server that is moving.
+  - |
+    The resource tracker's periodic task no longer frees the PCI devices of a
+    server whose resize is being reverted, or that has just arrived.

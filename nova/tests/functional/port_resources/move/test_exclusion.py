@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """A move and an attach or a detach never work on a server at once."""
 
+from unittest import mock
+
 from nova.tests.functional.port_resources.move import base as moves
 
 EVERY_MOVE = (moves.LIVE, moves.COLD, moves.REBUILD, moves.SHELVE)
@@ -150,4 +152,31 @@ class PolicyChangeTest(moves.MoveTestCase):
         self.race(self.kept, moves.LIVE, 'placement PUT /allocations/*',
                   'scheduler', egress=900)
         self._run_periodics()
+        self.assertSound(self.kept, self.vf, host='compute1')
+
+
+class ResourceTrackerTest(moves.MoveTestCase):
+    """Its periodic task frees the devices of servers that it does not list."""
+
+    def update(self, host):
+        self.computes[host].manager.rt.update_available_resource(
+            self.cell_context(), host)
+
+    def test_a_server_keeps_its_vf_in_the_middle_of_a_revert(self):
+        tracker = self.computes['compute2'].manager.rt
+        drop_claim = tracker.drop_move_claim_at_dest
+
+        def drop_claim_and_update(*args):
+            drop_claim(*args)
+            self.update('compute1')
+
+        self.patch(tracker, 'drop_move_claim_at_dest', drop_claim_and_update)
+        self.move(self.server, *moves.COLD)
+        self.move(self.server, 'revertResize')
+        self.assertSound(self.kept, self.vf, host='compute1')
+
+    def test_so_does_one_that_arrives_after_the_servers_were_listed(self):
+        with mock.patch('nova.objects.InstanceList.get_by_host_and_node',
+                        return_value=[]):
+            self.update('compute1')
         self.assertSound(self.kept, self.vf, host='compute1')
