@@ -34,9 +34,6 @@ ip address add 203.0.113.102/30 dev management
 for name in lo management uplink ens2 ens3; do
     ip link set $name up
 done
-# Nova finds the PF of a VF with a network device in another way than without.
-echo 0 >/sys/class/net/ens3/device/sriov_drivers_autoprobe
-modprobe igbvf
 for port in $PORTS; do
     socat "TCP-LISTEN:$port,bind=127.0.0.1,fork,nodelay,backlog=128" \
         "TCP:203.0.113.101:$port,nodelay" &
