@@ -22,7 +22,7 @@ RIVAL_MAC = '02:00:00:00:00:01'
 FRAME_BYTES = 1400
 SETTLE_SECONDS = 15
 MEASURE_SECONDS = 30
-# The guest may fall this little short, as it sends and is served in bursts.
+# The share of its guarantee that must arrive from the guest.
 ENOUGH = 0.95
 
 
