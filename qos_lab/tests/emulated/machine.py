@@ -26,6 +26,8 @@ from qos_lab.real import relay
 
 HOST = 'emulated'
 PF_KBPS = 10_000
+# The NIC reports this speed, and OVN divides what a NIC reports among queues.
+UPLINK_KBPS = 2_000
 # Everything takes some twenty times as long as on the machine.
 PATIENCE = 600
 
@@ -280,6 +282,7 @@ class Machine:
     def _qemu_command(self, uplink):
         tree = self.unpacked.tree
         log = str(self._home.log / HOST).replace(',', ',,')
+        speed = f'{UPLINK_KBPS // 1000},duplex=full'
         options = f"""
             -accel tcg -machine q35,kernel-irqchip=split -cpu max -smp 2
             -m 4096 -nodefaults -display none -no-reboot -serial stdio
@@ -287,7 +290,7 @@ class Machine:
             -netdev tap,id=management,ifname=management,script=no,downscript=no
             -device virtio-net-pci,netdev=management,romfile=
             -netdev socket,id=uplink,fd={uplink}
-            -device virtio-net-pci,netdev=uplink,romfile=
+            -device virtio-net-pci,netdev=uplink,romfile=,speed={speed}
         """.split()
         for card in (2, 3):
             options += f"""

@@ -16,9 +16,11 @@ from qos_lab.tests.emulated import machine
 from qos_lab.tests.emulated import wire
 
 BRIDGE = 'br-physnet0'
-LINK_KBPS = 2000
+LINK_KBPS = machine.UPLINK_KBPS
+GUEST_KBPS = LINK_KBPS * 3 // 2
 RIVAL_KBPS = 5 * LINK_KBPS
 RIVAL_MAC = '02:00:00:00:00:01'
+SHOW_QUEUES = 'tc -s -d class show dev uplink'
 FRAME_BYTES = 1400
 SETTLE_SECONDS = 15
 MEASURE_SECONDS = 30
@@ -75,12 +77,10 @@ class GuaranteeTest(base.EmulatedHostTestCase):
 
         port = c.create_port(network, c.create_policy(600))
         self.attach_and_send(port)
-        self.assertEqual({BRIDGE: 600}, c.booked(self.server))
-        self.assertGreater(self.measure('600 kbps', port), ENOUGH * 600)
+        self.assert_guaranteed(port, 600)
 
         c.set_policy(port, c.create_policy(1900))
-        self.assertEqual({BRIDGE: 1900}, c.booked(self.server))
-        self.assertGreater(self.measure('1,900 kbps', port), ENOUGH * 1900)
+        self.assert_guaranteed(port, 1900)
 
         extra = c.create_port(network, c.create_policy(200))
         error = self.assertRaises(rest.ApiError, c.attach, self.server, extra)
@@ -105,15 +105,24 @@ class GuaranteeTest(base.EmulatedHostTestCase):
         base.wait_until(lambda: BRIDGE in self.links(), 'the link')
 
     def attach_and_send(self, port):
-        """The guest tries to fill the whole link."""
+        """The guest offers more than the link carries."""
         self.cloud.attach(self.server, port)
         shown = self.cloud.port(port)
         mac = shown['mac_address']
         nic = cloud.wait_until(lambda: self.guest_nics().get(mac), 'the NIC')
         address = shown['fixed_ips'][0]['ip_address']
         self.in_guest(
-            f'ip link set {nic} up; {send(nic, LINK_KBPS, mac, address)}'
+            f'ip link set {nic} up; {send(nic, GUEST_KBPS, mac, address)}'
         )
+
+    def assert_guaranteed(self, port, kbps):
+        self.assertEqual({BRIDGE: kbps}, self.cloud.booked(self.server))
+        base.wait_until(
+            lambda: f' rate {kbps}Kbit ' in self.host.run(SHOW_QUEUES),
+            'the queue',
+        )
+        arrived = self.measure(f'{kbps:,} kbps', port)
+        self.assertGreater(arrived, ENOUGH * kbps, self.host.run(SHOW_QUEUES))
 
     def measure(self, case, port):
         mac = self.cloud.port(port)['mac_address']
