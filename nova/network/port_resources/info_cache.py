@@ -166,10 +166,7 @@ class VifCache:
         bound = [
             port for port in ports if port['id'] in preserve or
             cache_refresh.is_bound(port.get('binding:vif_type'))]
-        ahead, self._ahead = self._ahead, None
-        snapshot = self._read(
-            ahead.result() if ahead else Snapshot({}), bound,
-            reuse_dhcp_servers)
+        snapshot = self._read(self._take_ahead(), bound, reuse_dhcp_servers)
         vifs = {
             port['id']: self._api.build_vif(
                 self._context, port, snapshot,
@@ -196,6 +193,14 @@ class VifCache:
         neutron.update_instance_cache_with_nw_info(
             self._api, self._context, self._instance,
             nw_info=model.NetworkInfo.hydrate(list(vifs)))
+
+    def _take_ahead(self) -> Snapshot:
+        ahead, self._ahead = self._ahead, None
+        # A read that has not begun may be queued behind work that waits for
+        # this server's lock.
+        if ahead is None or ahead.cancel():
+            return Snapshot({})
+        return ahead.result()
 
     def _read(
         self, known: Snapshot, ports: abc.Sequence[port_demand.Port],

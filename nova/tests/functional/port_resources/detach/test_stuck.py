@@ -216,6 +216,22 @@ class SlowGuestTest(StuckTestCase):
         self.assertBooksBalance()
         self.assertEqual(executed, pool.statistics.executed)
 
+    @unittest.skipUnless(compat._POOLS, 'No pool is used before Nova 34')
+    def test_attach_and_detach_do_not_wait_for_a_full_pool(self):
+        kind = compat._POOLS.ExecutorType.PORT_RESOURCES
+        freed = threading.Event()
+        self.addCleanup(freed.set)
+        waiting = [
+            compat._POOLS.get_executor(kind).submit(freed.wait, PROMPT)
+            for _ in range(compat._POOLS.ExecutorsPoolSize.get(kind))]
+
+        port = self.assertAttaches(self.server, self.port(egress=10))
+        self.detach(self.server, port)
+
+        self.assertFalse(any(work.done() for work in waiting))
+        self.assertPorts(self.server, self.tap, self.vf)
+        self.assertBooksBalance()
+
     def test_a_silent_neutron_delays_no_start_up_and_no_periodic_task(self):
         answers = threading.Event()
         self.faults.run(
