@@ -25,7 +25,7 @@ configure_new_nics() {
     for nic in /sys/class/net/eth*; do
         [ -e "$nic" ] && read -r index <"$nic/ifindex" || continue
         [ ! -e "/tmp/nic-$index" ] || continue
-        # A NIC shows in sysfs a moment before it can be brought up.
+        # A new NIC may not be ready yet, so the next pass tries again.
         ip link set "${nic##*/}" up || continue
         : >"/tmp/nic-$index"
         udhcpc -i "${nic##*/}" -s /init -t 30 -T 1 -n -q >/dev/null 2>&1 &
