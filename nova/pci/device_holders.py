@@ -4,29 +4,26 @@
 from collections import abc
 import typing as ty
 
-from nova.compute import task_states
 from nova import context as nova_context
 from nova import objects
 
 
-def with_arrivals(
-    context: nova_context.RequestContext, host: str, pci_tracker: ty.Any,
+def with_strangers(
+    context: nova_context.RequestContext, pci_tracker: ty.Any,
     instances: abc.Iterable['objects.Instance'],
 ) -> ty.Any:
-    """Add the servers that hold devices here, and have come or are coming.
+    """Add every other server that exists, and holds devices here.
 
-    The tracker lists the host's servers and then its migrations, and frees the
-    devices of every other server. It misses one whose move ends between the
-    two, and one whose revert has ended the migration but not yet set the host.
+    The tracker frees the devices of any server that neither its host nor its
+    migrations name. A live migration claims before it names its destination,
+    a revert ends its migration before it sets the host, and a dead move can
+    leave the guest here. So ``left_behind`` frees these devices, with proof.
     """
     strangers = {*pci_tracker.claims, *pci_tracker.allocations} - {
         instance.uuid for instance in instances}
     if not strangers:
         return instances
-    found = objects.InstanceList.get_by_filters(
-        context.elevated(), {'uuid': sorted(strangers), 'deleted': False},
-        expected_attrs=[])
-    return [*instances, *(
-        instance for instance in found
-        if instance.host == host or
-        instance.task_state == task_states.RESIZE_REVERTING)]
+    return [*instances, *objects.InstanceList.get_by_filters(
+        context.elevated(),
+        {'uuid': sorted(strangers), 'deleted': False, 'soft_deleted': True},
+        expected_attrs=[])]

@@ -71,8 +71,39 @@ class PortClaims:
             'Claimed %s for port %s.', describe(devices[0]),
             request.requester_id, instance=instance)
         instance.pci_devices.objects.append(devices[0])
-        instance.pci_requests.requests.append(request)
+        if request not in instance.pci_requests.requests:
+            instance.pci_requests.requests.append(request)
         return devices[0]
+
+    def reclaim(
+        self, address: str, request_id: str,
+    ) -> 'objects.PciDevice | None':
+        """Hold the device that a port is bound to, unless another server does.
+        """
+        for device in self.host_devices():
+            if device.address == address and (
+                device.instance_uuid == self._instance.uuid or
+                self._take(device, request_id)
+            ):
+                return device
+        return None
+
+    @utils.synchronized(TRACKER_LOCK, fair=True)
+    def _take(self, device: 'objects.PciDevice', request_id: str) -> bool:
+        # The tracker can claim only from a pool, and not by address.
+        pci_tracker = self._tracker.pci_tracker
+        if not (pci_tracker and device.is_available()):
+            return False
+        device.claim(self._instance.uuid)
+        device.request_id = request_id
+        pci_tracker.stats.remove_device(device)
+        pci_tracker.stats._handle_device_dependents(device)
+        pci_tracker.claims[self._instance.uuid].append(device)
+        pci_tracker.save(self._context)
+        LOG.info(
+            'Claimed %s again, as a port is bound to it.', describe(device),
+            instance=self._instance)
+        return True
 
     def allocate(self) -> None:
         """Turn the claim into an allocation, once the guest has the device."""

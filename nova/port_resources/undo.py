@@ -3,10 +3,13 @@
 
 from collections import abc
 import contextlib
+import typing as ty
 
 from oslo_log import log as logging
 
 LOG = logging.getLogger(__name__)
+
+_Result = ty.TypeVar('_Result')
 
 
 class Undo(contextlib.ExitStack):
@@ -20,11 +23,14 @@ class Undo(contextlib.ExitStack):
         self.callback(attempt, undo, *args)
 
 
-def attempt(step: abc.Callable[..., object], *args: object) -> None:
-    """Run a step whose failure must not stop the caller."""
+def attempt(
+    step: abc.Callable[..., _Result], *args: object,
+) -> _Result | None:
+    """Run a step whose failure must not stop the caller, and gives None."""
     try:
-        step(*args)
+        return step(*args)
     except Exception:
         LOG.exception(
             'Step %s failed. The port resource audit deals with what is left.',
             getattr(step, '__name__', step))
+        return None

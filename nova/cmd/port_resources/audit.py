@@ -23,6 +23,9 @@ _ADVICE = {
     Kind.FLAVOR: _('reported only: correct the allocation by hand'),
     Kind.WRONG_PF: _('detach and attach the port, or move the server'),
     Kind.NEVER_PLUGGED: _('detach the port, then attach it again'),
+    Kind.NO_BINDING: _(
+        "create a binding on the server's host, with Neutron's port bindings "
+        "API"),
 }
 
 
@@ -31,10 +34,11 @@ class HostAudit:
 
     def __init__(
         self, cloud: cloud_module.Cloud, host: cloud_module.Host,
+        unsettled: abc.Set[str] = frozenset(),
     ) -> None:
         self.host = host
         self.survey = server_survey.Survey(
-            host.context, cloud.placement, cloud.neutron, host.name)
+            host.context, cloud.placement, cloud.neutron, host.name, unsettled)
         self.provider_names = functools.cache(cloud.placement.provider_names)
 
     def findings(
@@ -138,13 +142,14 @@ class Result:
 def scan(
     cloud: cloud_module.Cloud, hosts: abc.Sequence[cloud_module.Host],
     server_id: str | None = None, is_whole_cloud: bool = False,
+    unsettled: abc.Set[str] = frozenset(),
 ) -> Result:
     """Look at every server of the hosts, or at just one. It writes nothing."""
     # Only all the providers together show what a server holds on other hosts.
     held = cloud.holdings() if is_whole_cloud else None
     result, progress = Result(), output.Progress()
     for number, host in enumerate(hosts, 1):
-        audit = HostAudit(cloud, host)
+        audit = HostAudit(cloud, host, unsettled)
         ids = [server_id] if server_id else audit.survey.server_ids()
         suspects = []
         for state in audit.survey.states(ids, held):

@@ -68,10 +68,18 @@ class PortResourcesCommands:
         def look(cloud: cloud_module.Cloud) -> Report:
             hosts = _hosts(cloud, server_id, host)
             # First, because the scan passes over a server that is moving.
-            dead_moves = list(moves.audit(cloud, hosts, server_id, repair))
+            dead_moves = moves.MoveAudit(cloud, repair)
+            if server_id:
+                instance, _host = cloud.server(server_id)
+                dead_moves.of_server(instance._context, instance.uuid)
+                # The repair may have changed the server's host.
+                hosts = _hosts(cloud, server_id, None)
+            else:
+                dead_moves.of_hosts(hosts)
             result = audit.scan(
                 cloud, hosts, server_id,
-                is_whole_cloud=server_id is None and host is None)
+                is_whole_cloud=server_id is None and host is None,
+                unsettled=dead_moves.unsettled)
             if repair and result.suspects:
                 repair_module.Repair(cloud).run(
                     result.suspects, is_named=server_id is not None)
@@ -83,7 +91,7 @@ class PortResourcesCommands:
                     for server, source in result.waiting.items()],
                 'unbookable': result.unbookables,
                 'drifts': [
-                    *dead_moves,
+                    *dead_moves.rows,
                     *(row for each in result.suspects for row in each.rows()),
                     # Last, because a repair may have freed enough.
                     *over_booked_links.audit(cloud, hosts, server_id)],

@@ -10,50 +10,68 @@ import oslo_messaging as messaging
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
 from nova.compute.port_resources.audit import survey as server_survey
+from nova.compute.port_resources.move import cures
 from nova.compute.port_resources.move import dead as dead_moves
+from nova.compute.port_resources.move import history as move_history
+from nova.compute.port_resources.move import testimony
 from nova.compute.port_resources import rpcapi as series_rpcapi
+from nova import context as nova_context
+from nova import exception
 from nova.i18n import _
-from nova import objects
 
 KIND = 'dead-move'
 
-_CURES = {
-    dead_moves.Verdict.STALLED: _(
-        'The move makes no progress. Start nova-compute on %(source)s and on '
-        '%(destination)s. If the server then stays in its task, run '
-        '"openstack server set --state error", repair again, and hard reboot '
-        'it.'),
-    dead_moves.Verdict.HALF_REVERTED: _(
-        'A revert stopped half-way, and the guest\'s disks may be only on '
-        '%(source)s. Save what you need from there, then delete the server, '
-        'or hard reboot it and migrate it.'),
-}
-_LIVE_CURE = _(
-    'Repair it with --repair, which needs nova-compute to run on %(source)s '
-    'and on %(destination)s, and the guest on one of them. If that does not '
-    'help, destroy any copy of the guest on %(destination)s, hard reboot the '
-    'server, and repair again.')
-_CURE = _(
-    'Repair it with --repair, which needs this release of nova-compute to run '
-    'on %(host)s.')
+Verdict = dead_moves.Verdict
 
 
-def audit(
-    cloud: cloud_module.Cloud, hosts: abc.Sequence[cloud_module.Host],
-    server_id: str | None, repair: bool,
-) -> abc.Iterator[dict[str, ty.Any]]:
-    """A row for each dead move, in the form of the audit's other rows."""
-    for host in output.with_progress(hosts, _('Reading the moves of host')):
-        found = remaining = _find(cloud, host, server_id)
-        if repair and any(move.is_repairable for move in found.values()):
-            with contextlib.suppress(messaging.MessagingException):
-                series_rpcapi.SeriesAPI().repair_moves(
-                    host.context, host.name, server_id)
-            remaining = _find(cloud, host, server_id)
-        for uuid, move in found.items():
-            yield {
-                'server': move.migration.instance_uuid,
-                'host': host.name,
+class MoveAudit:
+    def __init__(self, cloud: cloud_module.Cloud, repair: bool) -> None:
+        self._cloud = cloud
+        self._repair = repair
+        self._witnesses = testimony.Witnesses()
+        self._seen: set[str] = set()
+        # In the form of the audit's other rows.
+        self.rows: list[dict[str, ty.Any]] = []
+        # The servers whose place is not settled, which no other repair may
+        # touch.
+        self.unsettled: set[str] = set()
+
+    def of_hosts(self, hosts: abc.Sequence[cloud_module.Host]) -> None:
+        for host in output.with_progress(
+            hosts, _('Reading the moves of host'),
+        ):
+            for server_id in sorted(dead_moves.suspects(
+                host.context, self._cloud.placement, host.name,
+                server_survey.nodes_of(host.context, host.name),
+            ).keys() - self._seen):
+                self.of_server(host.context, server_id)
+
+    def of_server(
+        self, context: nova_context.RequestContext, server_id: str,
+    ) -> None:
+        self._seen.add(server_id)
+        judge = dead_moves.Judge(
+            context, self._cloud.placement, self._witnesses)
+        found = remaining = judge.judge(server_id)
+        if found is None:
+            return
+        if self._repair and found.verdict is Verdict.REPAIRABLE:
+            with contextlib.suppress(
+                messaging.MessagingException, exception.NovaException,
+            ):
+                series_rpcapi.SeriesAPI().repair_move(
+                    context, _host_of(found), server_id)
+            remaining = judge.judge(server_id)
+        if remaining and remaining.verdict is not Verdict.VOLUMES:
+            self.unsettled.add(server_id)
+        if found.verdict is Verdict.ALIVE:
+            return
+        if remaining and remaining.verdict is Verdict.ALIVE:
+            remaining = found
+        for uuid in [move.uuid for move in found.subjects] or [None]:
+            self.rows.append({
+                'server': server_id,
+                'host': _host_of(found),
                 'kind': KIND,
                 'port': None,
                 'provider': None,
@@ -61,28 +79,14 @@ def audit(
                 'wanted': None,
                 'held': None,
                 'provider_name': None,
-                'repaired': uuid not in remaining,
-                'note': _cure(remaining[uuid]) if uuid in remaining else None,
+                'repaired': remaining is None,
+                'note': remaining and cures.note(remaining),
                 'fits': None,
-            }
+            })
 
 
-def _find(
-    cloud: cloud_module.Cloud, host: cloud_module.Host, server_id: str | None,
-) -> dict[str, dead_moves.DeadMove]:
-    return {
-        move.migration.uuid: move for move in dead_moves.find(
-            host.context, cloud.placement, host.name,
-            server_survey.nodes_of(host.context, host.name),
-            objects.InstanceList.get_uuids_by_host(host.context, host.name))
-        if server_id in (None, move.migration.instance_uuid)}
-
-
-def _cure(move: dead_moves.DeadMove) -> str:
-    migration = move.migration
-    needs_guest = (
-        migration.is_live_migration and
-        move.verdict is dead_moves.Verdict.RETURN)
-    return _CURES.get(move.verdict, _LIVE_CURE if needs_guest else _CURE) % {
-        'host': move.host, 'source': migration.source_compute,
-        'destination': migration.dest_compute or _('the destination')}
+def _host_of(move: dead_moves.DeadMove) -> str:
+    """The host that has the guest, or else one that has had the server."""
+    return move.home or (move.history and move.history.instance.host) or min(
+        move.words or move_history.hosts_of(move.migrations[-1:]) or
+        move.answers, default='')

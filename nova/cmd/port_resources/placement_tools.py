@@ -2,15 +2,20 @@
 """Keep upstream's ``nova-manage placement`` commands from doing harm."""
 
 from collections import abc
-import functools
 import typing as ty
 
-from nova.compute.port_resources import allocation as server_allocation
+import os_traits
+
+from nova.cmd.port_resources import output
+from nova.compute.port_resources.move import history as move_history
+from nova.compute import vm_states
 from nova import context as nova_context
 from nova import exception
+from nova.i18n import _
 from nova import objects
 from nova.port_resources import amounts as allocation_amounts
 from nova.port_resources import demand as port_demand
+from nova.port_resources import move_states
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client import report
 
@@ -53,8 +58,9 @@ class OrphansOnly:
     """A Placement client for ``placement audit``, which hides what is in use.
 
     That command takes a consumer for an orphan unless it is a server on the
-    provider's own node, or a migration of that node. So it would delete the
-    destination's allocation of a server that is moving, and every allocation
+    provider's own node, or a migration of that node, as they were when it
+    first looked. So it would delete the allocations of a server that is being
+    built or moved, those in a cell that does not answer, and every allocation
     on a provider that shares its disk.
     """
 
@@ -67,48 +73,76 @@ class OrphansOnly:
     def get_allocations_for_resource_provider(
         self, context: nova_context.RequestContext, rp_uuid: str,
     ) -> report.ProviderAllocInfo:
+        # Read first. Whoever has written one of these is on record by now.
         found = self._client.get_allocations_for_resource_provider(
             context, rp_uuid).allocations
         if not found:
             return report.ProviderAllocInfo(allocations={})
         root = self._client.get_providers_in_tree(
             context, rp_uuid)[0]['root_provider_uuid']
-        is_shared = not any(_in_every_cell(_is_node, root))
+        is_pool = os_traits.MISC_SHARES_VIA_AGGREGATE in (
+            self._client.get_provider_traits(context, rp_uuid).traits)
+        # A server moves from the first of these to a cell, and never back.
+        in_use = {
+            consumer for consumer in found if _is_unscheduled(context, consumer)
+        }
+        for cell_id, users in nova_context.scatter_gather_skip_cell0(
+            context, _users, sorted(found), None if is_pool else root,
+        ).items():
+            if nova_context.is_cell_failure_sentinel(users):
+                output.say(_(
+                    'Cell %(cell)s does not answer, so the allocations on '
+                    'resource provider %(provider)s were not audited.') % {
+                        'cell': cell_id, 'provider': rp_uuid})
+                return report.ProviderAllocInfo(allocations={})
+            in_use |= users
         return report.ProviderAllocInfo(allocations={
             consumer: record for consumer, record in found.items()
-            if consumer not in self._moving and not (
-                is_shared and self._holds_a_node(context, consumer))})
-
-    @functools.cached_property
-    def _moving(self) -> set[str]:
-        return {
-            uuid for migrations in _in_every_cell(
-                server_allocation.active_migrations)
-            for migration in migrations
-            for uuid in (migration.uuid, migration.instance_uuid)}
-
-    def _holds_a_node(
-        self, context: nova_context.RequestContext, consumer: str,
-    ) -> bool:
-        """If so, the audit of that node says whether it is an orphan."""
-        held = self._client.get_allocs_for_consumer(context, consumer)
-        return any(
-            any(_in_every_cell(_is_node, node)) for node in
-            allocation_amounts.nodes(
-                placement_api.to_amounts(held['allocations'])))
+            if consumer not in in_use})
 
 
-def _is_node(context: nova_context.RequestContext, uuid: str) -> bool:
+def _is_unscheduled(context: nova_context.RequestContext, uuid: str) -> bool:
     try:
-        objects.ComputeNode.get_by_uuid(context, uuid)
-    except exception.ComputeHostNotFound:
+        objects.BuildRequest.get_by_instance_uuid(context, uuid)
+    except exception.BuildRequestNotFound:
         return False
     return True
 
 
-def _in_every_cell(
-    ask: abc.Callable[..., ty.Any], *args: object,
-) -> list[ty.Any]:
-    answers = nova_context.scatter_gather_skip_cell0(
-        nova_context.get_admin_context(), ask, *args).values()
-    return [a for a in answers if not nova_context.is_cell_failure_sentinel(a)]
+def _users(
+    context: nova_context.RequestContext, consumers: list[str],
+    node_id: str | None,
+) -> set[str]:
+    """Those of the cell's servers and migrations that may need what they hold.
+
+    :param node_id: where they hold it. None stands for a shared pool.
+    """
+    moves = move_history.migrations(context, uuid=consumers)
+    servers = {
+        server.uuid: server for server in objects.InstanceList.get_by_filters(
+            context, {
+                'uuid': [*consumers, *(move.instance_uuid for move in moves)],
+                'deleted': False, 'soft_deleted': True}, expected_attrs=[])}
+    try:
+        node = node_id and objects.ComputeNode.get_by_uuid(context, node_id)
+    except exception.ComputeHostNotFound:
+        node = None
+
+    def may_need_it(server: 'objects.Instance') -> bool:
+        if server.task_state or server.vm_state == vm_states.BUILDING or (
+            server.host and node_id is None
+        ) or (node and server.host == node.host):
+            return True
+        # Only its hosts can say where a move that failed has left the guest.
+        history = move_history.History.read(context, server.uuid)
+        return bool(
+            history.active or history.awaits_user or (
+                node and history.has_failed and
+                node.host in move_history.hosts_of([history.last])))
+
+    return {
+        *(uuid for uuid in servers.keys() & consumers
+          if may_need_it(servers[uuid])),
+        *(move.uuid for move in moves if move.instance_uuid in servers and (
+            servers[move.instance_uuid].task_state or
+            move.status not in move_states.SUCCEEDED))}

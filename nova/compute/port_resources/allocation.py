@@ -11,6 +11,7 @@ from nova import exception
 from nova import objects
 from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
+from nova.port_resources import move_states
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import writes as allocation_writes
 
@@ -20,11 +21,6 @@ LOG = logging.getLogger(__name__)
 Share = abc.Callable[[port_demand.Amounts], port_demand.Amounts]
 
 FIRST_GENERATION = 1
-
-# A resize that is "finished" has not ended: it can still be reverted.
-ACTIVE_STATUSES = [
-    'accepted', 'confirming', 'finished', 'migrating', 'post-migrating',
-    'pre-migrating', 'preparing', 'queued', 'reverting', 'running']
 
 
 class Booking:
@@ -172,4 +168,4 @@ def active_migrations(
 ) -> list['objects.Migration']:
     """The moves that are under way or wait to be confirmed."""
     return list(objects.MigrationList.get_by_filters(
-        context, {'status': ACTIVE_STATUSES, **filters}))
+        context, {'status': move_states.ACTIVE, **filters}))

@@ -20,7 +20,7 @@ from nova import rpc
 CONF = nova.conf.CONF
 
 NAMESPACE = 'port_resources'
-VERSION = '1.3'
+VERSION = '1.4'
 
 # How stock Nova turns a call to our namespace down.
 _NOT_IMPLEMENTED = ('UnsupportedVersion', 'NoSuchMethod')
@@ -35,6 +35,7 @@ class SeriesAPI:
     * 1.1 - finish_operations, repair_moves, clean_up_after_move
     * 1.2 - attach_interface
     * 1.3 - adopt_guest
+    * 1.4 - describe_guest, and repair_move in place of the two repairs above
     """
 
     def __init__(self) -> None:
@@ -59,7 +60,7 @@ class SeriesAPI:
         timeout: float | None = None,
     ) -> bool:
         """Like :meth:`runs_series`, but false for an earlier release."""
-        return self._probe(context, host, timeout, VERSION)
+        return self._probe(context, host, timeout, '1.3')
 
     def _probe(
         self, context: nova_context.RequestContext, host: str,
@@ -112,26 +113,32 @@ class SeriesAPI:
             context, 'finish_operations', server_id=server_id,
             deleted_port_ids=deleted_port_ids, retry_detaches=retry_detaches))
 
-    def repair_moves(
-        self, context: nova_context.RequestContext, host: str,
-        server_id: str | None,
-    ) -> None:
-        """Have the host end its dead moves, or those of one server."""
-        client = self._router.client(context).prepare(
-            server=host, version='1.1', timeout=CONF.long_rpc_timeout,
-            call_monitor_timeout=CONF.rpc_response_timeout)
-        client.call(context, 'repair_moves', server_id=server_id)
+    def describe_guest(
+        self, context: nova_context.RequestContext, host: str, server_id: str,
+        timeout: float,
+    ) -> dict[str, ty.Any] | None:
+        """Ask whether the host works on the server, and what guest it has.
 
-    def adopt_guest(
-        self, context: nova_context.RequestContext, host: str,
-        migration: 'objects.Migration', seen: str,
-    ) -> None:
-        """Have a dead live migration's destination finish it, if it can."""
+        :returns: None if the host is too old for this call.
+        """
         client = self._router.client(context).prepare(
-            server=host, version='1.3', timeout=CONF.long_rpc_timeout,
+            server=host, version='1.4', timeout=timeout)
+        words: list[dict[str, ty.Any]] = []
+        _is_implemented(lambda: words.append(
+            client.call(context, 'describe_guest', server_id=server_id)))
+        return next(iter(words), None)
+
+    def repair_move(
+        self, context: nova_context.RequestContext, host: str, server_id: str,
+        has_new_task: bool = False,
+    ) -> None:
+        """Have the host that has a server's guest end its dead move."""
+        client = self._router.client(context).prepare(
+            server=host, version='1.4', timeout=CONF.long_rpc_timeout,
             call_monitor_timeout=CONF.rpc_response_timeout)
-        _is_implemented(lambda: client.call(
-            context, 'adopt_guest', migration=migration, seen=seen))
+        client.call(
+            context, 'repair_move', server_id=server_id,
+            has_new_task=has_new_task)
 
     def clean_up_after_move(
         self, context: nova_context.RequestContext, host: str, server_id: str,
@@ -190,16 +197,16 @@ class SeriesEndpoint:
         self._host.port_moves.finish_operations(
             context, server_id, deleted_port_ids, retry_detaches)
 
-    def repair_moves(
-        self, context: nova_context.RequestContext, server_id: str | None,
-    ) -> None:
-        self._host.port_moves.audit(context, repair=True, server_id=server_id)
+    def describe_guest(
+        self, context: nova_context.RequestContext, server_id: str,
+    ) -> dict[str, ty.Any]:
+        return self._host.port_moves.describe_guest(context, server_id)
 
-    def adopt_guest(
-        self, context: nova_context.RequestContext,
-        migration: 'objects.Migration', seen: str,
+    def repair_move(
+        self, context: nova_context.RequestContext, server_id: str,
+        has_new_task: bool,
     ) -> None:
-        self._host.port_moves.adopt_guest(context, migration, seen)
+        self._host.port_moves.repair(context, server_id, has_new_task)
 
     def clean_up_after_move(
         self, context: nova_context.RequestContext, server_id: str,

@@ -42,11 +42,35 @@ def refuse(reason: str) -> ty.NoReturn:
     raise exception.PortServiceUnavailable(message) from cause
 
 
+def has_no_binding(port: port_demand.Port) -> bool:
+    """Whether the port's active binding was deleted.
+
+    Neutron then shows nobody its vNIC type, which a member can otherwise see.
+    """
+    return port.keys().isdisjoint(
+        (constants.BINDING_HOST_ID, 'binding:vnic_type'))
+
+
+def _hides_binding(port: port_demand.Port) -> bool:
+    return constants.BINDING_HOST_ID not in port and not (
+        has_no_binding(port) and
+        port.get(constants.RESOURCE_REQUEST, 'hidden') is None)
+
+
 def require_whole_ports(
     client: port_client.PortClient, ports: abc.Sequence[port_demand.Port],
 ) -> None:
+    """Refuse ports whose requests cannot all be known."""
+    require_admins_view(client, ports)
+    if lost := [port['id'] for port in ports if has_no_binding(port)]:
+        refuse(_('port %s has no binding, which hides its request.') % lost[0])
+
+
+def require_admins_view(
+    client: port_client.PortClient, ports: abc.Sequence[port_demand.Port],
+) -> None:
     """Refuse ports that are shown without their binding or their request."""
-    if any(constants.BINDING_HOST_ID not in port for port in ports):
+    if any(map(_hides_binding, ports)):
         _refuse_non_admin()
     silent = [port for port in ports if constants.RESOURCE_REQUEST not in port]
     # A Neutron without QoS has no such attribute, and none of its ports has
@@ -99,7 +123,7 @@ def confirm_absence(
     :returns: those that have only lost their device id, and are still bound.
     """
     shown = list(filter(None, map(client.port, sorted(port_ids))))
-    if any(constants.BINDING_HOST_ID not in port for port in shown):
+    if any(map(_hides_binding, shown)):
         _refuse_non_admin()
     if any(port['device_id'] == server.uuid for port in shown):
         refuse(_("its listing of a server's ports is incomplete."))

@@ -36,13 +36,16 @@ class Kind(enum.Enum):
     STALE_PCI_REQUEST = 'stale-pci-request'
     MISSING_PCI_REQUEST = 'missing-pci-request'
     ORPHANED_VF = 'orphaned-vf'
+    UNCLAIMED_VF = 'unclaimed-vf'
+    NO_BINDING = 'no-binding'
 
 
 IN_PLACEMENT = frozenset({Kind.SHORTFALL, Kind.SURPLUS, Kind.NO_ALLOCATION})
 # Only the compute service can repair these: it has the guest and the devices.
 ON_HOST = frozenset({
     Kind.UNFINISHED, Kind.FAILED_BIND, Kind.STALE_VIF, Kind.MISSING_VIF,
-    Kind.STALE_PCI_REQUEST, Kind.MISSING_PCI_REQUEST, Kind.ORPHANED_VF})
+    Kind.STALE_PCI_REQUEST, Kind.MISSING_PCI_REQUEST, Kind.ORPHANED_VF,
+    Kind.UNCLAIMED_VF})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -221,7 +224,9 @@ def _interfaces(state: server_state.ServerState) -> abc.Iterator[Finding]:
         port_id = port['id']
         if port_id in busy:
             continue
-        if not port.get('binding:host_id'):
+        if port_id in state.bindingless_port_ids:
+            yield Finding(Kind.NO_BINDING, port_id)
+        elif not port.get('binding:host_id'):
             if port_id in state.unbound_port_ids - plugged:
                 yield Finding(Kind.STALE_VIF, port_id)
         elif port_id in plugged:
@@ -251,6 +256,8 @@ def _devices(state: server_state.ServerState) -> abc.Iterator[Finding]:
             request.requester_id for request in state.pci_requests
             if request.request_id == device.request_id), None)
         yield Finding(Kind.ORPHANED_VF, port_id, None, device.address, 0, 1)
+    for port_id, address in unclaimed_addresses(state).items():
+        yield Finding(Kind.UNCLAIMED_VF, port_id, None, address, 1, 0)
     requested = {request.request_id for request in state.pci_requests}
     for device in state.devices:
         port_id = in_use.get(device.id)
@@ -259,6 +266,17 @@ def _devices(state: server_state.ServerState) -> abc.Iterator[Finding]:
         ):
             yield Finding(
                 Kind.MISSING_PCI_REQUEST, port_id, None, device.address, 1, 0)
+
+
+def unclaimed_addresses(state: server_state.ServerState) -> dict[str, str]:
+    """The devices that attached ports use, and the server does not hold."""
+    attached = state.plugged_port_ids - {p.subject for p in state.pending}
+    return {
+        port['id']: profile['pci_slot'] for port in state.ports
+        if port['id'] in attached and not state.device_of(port['id']) and
+        port.get('binding:host_id') == state.instance.host and
+        port['binding:vnic_type'] in model.VNIC_TYPES_SRIOV and
+        'pci_slot' in (profile := port.get('binding:profile') or {})}
 
 
 def stale_requests(
@@ -280,6 +298,8 @@ def orphaned_devices(
     state: server_state.ServerState,
 ) -> list['objects.PciDevice']:
     """SR-IOV devices that neither a port nor the flavor accounts for."""
+    if state.bindingless_port_ids:
+        return []
     stale = {request.request_id for request in stale_requests(state)}
     # A failed move can leave a second device for a request that a port serves.
     served = {

@@ -80,8 +80,7 @@ class AllocationAudit:
         repair = CONF.port_resources.audit_mode == 'repair'
         try:
             # First, because the rest passes over a server that is moving.
-            self._host.port_moves.audit(context, repair)
-            self._run(context)
+            self._run(context, self._host.port_moves.audit(context, repair))
             self._deleted_servers.audit(context, repair)
         except exception.PortServiceUnavailable as outage:
             LOG.warning('The port resource audit has to wait: %s', outage)
@@ -110,13 +109,16 @@ class AllocationAudit:
 
     def _survey(
         self, context: nova_context.RequestContext,
+        unsettled: abc.Set[str] = frozenset(),
     ) -> server_survey.Survey:
         return server_survey.Survey(
             context, placement_api.Placement(context, self._host.reportclient),
-            port_client.PortClient(context), self._host.host)
+            port_client.PortClient(context), self._host.host, unsettled)
 
-    def _run(self, context: nova_context.RequestContext) -> None:
-        survey = self._survey(context)
+    def _run(
+        self, context: nova_context.RequestContext, unsettled: abc.Set[str],
+    ) -> None:
+        survey = self._survey(context, unsettled)
         for link in survey.over_booked():
             LOG.warning('Port resource drift: %s', link)
         lost_ports = {

@@ -4,17 +4,16 @@
 from collections import abc
 import dataclasses
 
-import os_resource_classes as orc
 from oslo_log import log as logging
 
 from nova.compute.port_resources import allocation as server_allocation
 from nova.compute.port_resources.audit import findings as server_findings
 from nova.compute.port_resources.audit import server_state
+from nova.compute.port_resources import flavor_allocation
 from nova import context as nova_context
 from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
 from nova.scheduler.client.port_resources import api as placement_api
-from nova.scheduler.client.port_resources import providers as link_providers
 
 LOG = logging.getLogger(__name__)
 
@@ -75,7 +74,9 @@ class AllocationRepair:
         state, drift = self._state, self._state.drift
         if not drift.surplus:
             return drift.surplus
-        if any(d.unmapped_groups for d in state.demands) or (
+        if state.bindingless_port_ids or any(
+            d.unmapped_groups for d in state.demands
+        ) or (
             port_demand.on(drift.wanted, tree) != drift.wanted
         ):
             self._reasons.append(
@@ -98,18 +99,10 @@ class AllocationRepair:
     def _flavor_amounts(self) -> port_demand.Amounts:
         """The flavor's resources, each on the one provider that can have it.
         """
-        root = self._state.node_id
-        on_root = link_providers.inventories(self._placement, root)
-        amounts = port_demand.Amounts()
-        for name, amount in self._state.flavor_resources.items():
-            if name == orc.PCPU and name not in on_root:
-                name = orc.VCPU
-            providers = [root] if name in on_root else (
-                link_providers.offering(self._placement, root, name))
-            if len(providers) == 1:
-                amounts[port_demand.Slot(providers[0], name)] += amount
-            else:
-                self._reasons.append(f'the provider of {name} is not certain')
+        amounts, uncertain = flavor_allocation.on_node(
+            self._placement, self._state.node_id, self._state.flavor_resources)
+        self._reasons += [
+            f'the provider of {name} is not certain' for name in uncertain]
         return amounts
 
     def _write(

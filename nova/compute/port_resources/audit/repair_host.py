@@ -6,6 +6,7 @@ import contextlib
 import functools
 
 from oslo_log import log as logging
+from oslo_utils import uuidutils
 
 from nova.compute.port_resources.audit import findings as server_findings
 from nova.compute.port_resources.audit import server_state
@@ -122,6 +123,8 @@ def _mend_records(
     server: local_server.LocalServer, state: server_state.ServerState,
     spared: abc.Set[str],
 ) -> bool:
+    for port_id, address in server_findings.unclaimed_addresses(state).items():
+        undo.attempt(_reclaim_device, server, port_id, address)
     # The guest may still use the devices of these ports, so free nothing.
     if state.pending or state.departed_port_ids:
         return False
@@ -136,6 +139,17 @@ def _mend_records(
     ):
         undo.attempt(_rebuild_cache, server)
     return True
+
+
+def _reclaim_device(
+    server: local_server.LocalServer, port_id: str, address: str,
+) -> None:
+    # Without a request, the next pass finds ``missing-pci-request``.
+    request_id = min(
+        server.pci.request_ids(port_id, address=None),
+        default=uuidutils.generate_uuid())
+    if server.pci.reclaim(address, request_id):
+        server.pci.allocate()
 
 
 def _free_unused_devices(

@@ -5,16 +5,15 @@ from collections import abc
 import dataclasses
 import functools
 
-from nova.compute.port_resources import compat
+from nova.compute.port_resources import flavor_allocation
 from nova.compute import vm_states
-from nova import exception
 from nova.network.port_resources import cache_refresh
 from nova.network.port_resources import journal
+from nova.network.port_resources import neutron_view
 from nova import objects
 from nova.port_resources import demand as port_demand
 from nova.port_resources import drift as allocation_drift
 from nova.scheduler.client.port_resources import api as placement_api
-from nova.scheduler import utils as scheduler_utils
 
 _SETTLED = frozenset({
     vm_states.ACTIVE, vm_states.PAUSED, vm_states.RESCUED, vm_states.SHELVED,
@@ -37,8 +36,7 @@ class ServerState:
     # Where the node's disk comes from. Looked up only if the disk is amiss.
     disk_provider: str | None = None
     # The host that the server was evacuated from, while that is down, and the
-    # part of the allocation that it frees when it comes back. Without such a
-    # host, ``left_behind`` is all that a failed move has claimed elsewhere.
+    # part of the allocation that it frees when it comes back.
     awaited_host: str | None = None
     left_behind: port_demand.Amounts = dataclasses.field(
         default_factory=port_demand.Amounts)
@@ -62,15 +60,8 @@ class ServerState:
     @functools.cached_property
     def flavor_resources(self) -> dict[str, int]:
         """What the scheduler books for the server, apart from its ports."""
-        flavor, is_bfv = self.instance.flavor, self.is_volume_backed
-        try:
-            spec = objects.RequestSpec(
-                flavor=flavor, is_bfv=is_bfv, image=self.instance.image_meta)
-            return scheduler_utils.ResourceRequest.from_request_spec(
-                spec).merged_resources()
-        except (exception.NovaException, ValueError):
-            # An old server's image may break today's rules.
-            return compat.flavor_resources(flavor, is_bfv)
+        return flavor_allocation.resources(
+            self.instance, self.is_volume_backed)
 
     @functools.cached_property
     def drift(self) -> allocation_drift.Drift:
@@ -124,6 +115,13 @@ class ServerState:
         return {
             vif['id'] for vif in self.instance.get_network_info()
             if not cache_refresh.is_bound(vif['type'])}
+
+    @property
+    def bindingless_port_ids(self) -> set[str]:
+        """Ports of which Neutron shows neither the device nor the request."""
+        return {
+            port['id'] for port in self.ports
+            if neutron_view.has_no_binding(port)}
 
     @property
     def fingerprint(self) -> abc.Hashable:

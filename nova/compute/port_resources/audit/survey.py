@@ -12,7 +12,6 @@ import os_resource_classes as orc
 from nova.compute.port_resources import allocation as server_allocation
 from nova.compute.port_resources.audit import over_booked as over_booked_links
 from nova.compute.port_resources.audit import server_state
-from nova.compute import power_state
 from nova.compute import utils as compute_utils
 from nova import context as nova_context
 from nova import exception
@@ -24,6 +23,7 @@ from nova import objects
 from nova.objects import fields
 from nova.port_resources import amounts as allocation_amounts
 from nova.port_resources import demand as port_demand
+from nova.port_resources import move_states
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import holdings as bulk_reads
 from nova.scheduler.client.port_resources import providers as link_providers
@@ -58,8 +58,10 @@ class Survey:
     def __init__(
         self, context: nova_context.RequestContext,
         placement: placement_api.Placement, neutron: port_client.PortClient,
-        host: str,
+        host: str, unsettled: abc.Set[str] = frozenset(),
     ) -> None:
+        """:param unsettled: servers that may be moving, whatever they show."""
+        self._unsettled = unsettled
         self._context = context
         self._placement = placement
         self._neutron = neutron
@@ -130,7 +132,7 @@ class Survey:
         # written to it by then also shows in the reads that follow.
         allocations = {id_: read(id_) for id_ in server_ids}
         instances = self._instances(server_ids)
-        moving = {
+        moving = self._unsettled | {
             migration.instance_uuid for migration in
             server_allocation.active_migrations(self._context, host=self._host)
         }
@@ -204,7 +206,7 @@ class Survey:
             for port_id in state.departed_port_ids & state.cached_port_ids
         ), fields=_PORT_FIELDS)
         shown = [*unlisted, *(p for state in states for p in state.ports)]
-        neutron_view.require_whole_ports(self._neutron, shown)
+        neutron_view.require_admins_view(self._neutron, shown)
         if any(s.is_settled and s.departed_port_ids for s in states):
             neutron_view.require_own_neutron(
                 self._context, self._neutron,
@@ -244,18 +246,15 @@ class Survey:
     ) -> server_state.ServerState:
         amounts = state.allocation.amounts
         others = allocation_amounts.nodes(amounts) - {state.node_id}
-        if not others:
-            return state
-        if state.node_id not in state.allocation.providers:
-            if self._is_left_by_failed_move(state.instance, others):
-                return dataclasses.replace(state, left_behind=amounts)
+        if not others or state.node_id not in state.allocation.providers:
             return state
         # The source changes this status once it has freed its part.
         sources = {
             node.uuid: migration.source_compute
             for migration in objects.MigrationList.get_by_filters(
                 self._context, {
-                    'instance_uuid': state.instance.uuid, 'status': 'done',
+                    'instance_uuid': state.instance.uuid,
+                    'status': move_states.EVACUATED,
                     'migration_type': fields.MigrationType.EVACUATION})
             for node in nodes_of(self._context, migration.source_compute)
             if node.uuid in others}
@@ -273,25 +272,6 @@ class Survey:
         return dataclasses.replace(
             state, awaited_host=', '.join(sorted(sources.values())),
             left_behind=port_demand.on(amounts, theirs))
-
-    def _is_left_by_failed_move(
-        self, server: 'objects.Instance', nodes: abc.Set[str],
-    ) -> bool:
-        """Whether a move that failed has claimed these nodes, and no other.
-
-        If the server had no allocation as the move began, then upstream has
-        none to put back, and leaves it the destination's.
-        """
-        last = max(objects.MigrationList.get_by_filters(
-            self._context, {'instance_uuid': server.uuid},
-        ), key=lambda migration: migration.id, default=None)
-        return bool(
-            last and last.status in ('cancelled', 'error', 'failed') and
-            last.source_compute == self._host and last.dest_compute and
-            server.power_state != power_state.NOSTATE and nodes <= {
-                node.uuid
-                for node in nodes_of(self._context, last.dest_compute)} and
-            not self._placement.allocation(last.uuid).amounts)
 
     def _disk_provider(self, state: server_state.ServerState) -> str | None:
         disks = len(allocation_amounts.disks(state.held))

@@ -83,6 +83,39 @@ class HostAPI(upstream.NetworkAPI):
                 context, instance, host, migration, provider_mappings)
 
     @override
+    def setup_networks_on_host(
+        self, context: nova_context.RequestContext,
+        instance: 'objects.Instance', host: str | None = None,
+        teardown: bool = False,
+    ) -> None:
+        # Upstream reads each profile as the caller, and writes it back as an
+        # admin. A caller who is not shown the profile would wipe it.
+        super().setup_networks_on_host(
+            _as_service(context), instance, host, teardown)
+
+    @override
+    def _show_port(
+        self, context: nova_context.RequestContext, port_id: str,
+        neutron_client: neutron.ClientWrapper | None = None,
+        fields: list[str] | None = None,
+    ) -> port_demand.Port:
+        # An unbind does the same, to the keys that an admin has set.
+        if fields and constants.BINDING_PROFILE in fields:
+            neutron_client = neutron.get_client(context, admin=True)
+        return super()._show_port(context, port_id, neutron_client, fields)
+
+    @override
+    def _delete_port_bindings(
+        self, context: nova_context.RequestContext,
+        ports: list[port_demand.Port], host: str,
+    ) -> None:
+        # A live migration can fail after the destination's binding has become
+        # the active one. Without that, the port would have none.
+        super()._delete_port_bindings(context, [
+            port for port in ports
+            if port.get(constants.BINDING_HOST_ID) != host], host)
+
+    @override
     def get_instance_nw_info(
         self, context: nova_context.RequestContext,
         instance: 'objects.Instance', **kwargs: ty.Any,
@@ -119,6 +152,15 @@ class HostAPI(upstream.NetworkAPI):
         with contextlib.suppress(neutron_exceptions.PortNotFoundClient):
             super()._update_port_with_migration_profile(
                 instance, port_id, port_profile, admin_client)
+
+
+def _as_service(
+    context: nova_context.RequestContext,
+) -> nova_context.RequestContext:
+    """Without a token, an admin's context gets Nova's own credentials."""
+    context = context.elevated()
+    context.auth_token = None
+    return context
 
 
 def none_if_ports_changed(
@@ -190,6 +232,18 @@ class Arrival:
         if not self._is_live:
             undo.attempt(self._forget_all_but, ports)
             undo.attempt(self._free_second_devices)
+
+    def rebind(
+        self, ports: abc.Sequence[port_demand.Port],
+        devices: abc.Mapping[str, 'objects.PciDevice'],
+    ) -> None:
+        """Bind the ports of a guest that is here already, to these devices."""
+        self._scheduled = {
+            group: provider for port in filter(self._is_bound_here, ports)
+            for group, provider in
+            port_demand.PortDemand.from_port(port).mapping.items()}
+        self._api.devices = dict(devices)
+        self._bind(self._ports())
 
     def _rows(self) -> list['objects.VirtualInterface']:
         return journal.rows_of(self._context, self._instance.uuid)

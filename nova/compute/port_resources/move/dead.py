@@ -1,318 +1,326 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Recognise a move that will never end, and settle its allocations.
+"""Recognise a move that will never end. Nothing is written here.
 
-During a migration the server's consumer holds the destination, and the
-migration's consumer holds the source. Every step of a migration expects the
-server's task state, so one whose server has no task state cannot go on. The
-allocation that is kept is the one on the node that the server's record names.
+The database shows which servers to look at. Only their hosts can show that
+nobody is working on a move, and where the guest is.
 """
 
 from collections import abc
-import contextlib
-import copy
 import dataclasses
 import enum
 
-from oslo_log import log as logging
-from oslo_utils import timeutils
-
-from nova.compute.port_resources import allocation as server_allocation
-from nova.compute.port_resources import guest_unplug
+from nova.compute.port_resources.move import history as move_history
+from nova.compute.port_resources.move import testimony
+from nova.compute.port_resources.move import volumes as move_volumes
+from nova.compute.port_resources.move import whereabouts
 from nova.compute import vm_states
 import nova.conf
 from nova import context as nova_context
 from nova import exception
+from nova.network import constants
+from nova.network.port_resources import client as port_client
 from nova import objects
-from nova.objects import fields
-from nova.port_resources import demand as port_demand
-from nova.port_resources import undo
+from nova.port_resources import amounts as allocation_amounts
+from nova.port_resources import move_states
 from nova.scheduler.client.port_resources import api as placement_api
-from nova.scheduler.client.port_resources import writes as allocation_writes
-from nova.scheduler.client import report
-from nova import servicegroup
 
 CONF = nova.conf.CONF
-LOG = logging.getLogger(__name__)
-
-# In these the conductor or the destination may be at work, and not yet know
-# that the source has restarted and cleared the task state.
-_BEING_PREPARED = ('accepted', 'pre-migrating')
-# These can rightly last for hours.
-_SLOW = ('migrating', 'preparing', 'queued', 'running')
-_REVERTING = ('reverted', 'reverting')
-_ENDED_WELL = ('completed', 'confirmed', 'done')
 
 
 class Verdict(enum.Enum):
-    # The server is on the source, and the migration holds its allocation.
-    RETURN = enum.auto()
-    # The server has its own allocation, or is deleted.
-    RELEASE = enum.auto()
-    # The server still has its task state, but the move makes no progress.
-    STALLED = enum.auto()
-    # A revert has stopped before the server was back on the source.
-    HALF_REVERTED = enum.auto()
+    # Somebody is working on the server, or it is too soon to say.
+    ALIVE = enum.auto()
+    # A host has not said what it has.
+    UNHEARD = enum.auto()
+    # The server is in the middle of a step of upstream's, which is not ours
+    # to resume or to give up.
+    STUCK = enum.auto()
+    # An earlier move has left something, and a resize awaits its user.
+    DEFERRED = enum.auto()
+    # Either host could have the current guest, or neither has one.
+    UNCLEAR = enum.auto()
+    # The records and the network can follow the guest to ``home``.
+    REPAIRABLE = enum.auto()
+    # The network is right, but some volumes are in doubt.
+    VOLUMES = enum.auto()
 
 
 @dataclasses.dataclass(frozen=True)
 class DeadMove:
-    migration: 'objects.Migration'
-    # None once the server is deleted.
-    instance: 'objects.Instance | None'
+    server_id: str
     verdict: Verdict
+    # None once the server is deleted.
+    history: move_history.History | None
+    # Those that have not ended, or that hold an allocation.
+    migrations: abc.Sequence['objects.Migration'] = ()
+    answers: testimony.Answers = dataclasses.field(default_factory=dict)
+    # None too for a server that is rightly on no host.
+    home: str | None = None
+    volumes: abc.Sequence[str] = ()
 
     @property
-    def is_repairable(self) -> bool:
-        return self.verdict in (Verdict.RETURN, Verdict.RELEASE)
+    def words(self) -> dict[str, testimony.Word]:
+        """The answers of the hosts that gave one."""
+        return {
+            host: word for host, word in self.answers.items()
+            if isinstance(word, testimony.Word)}
 
     @property
-    def has_arrived(self) -> bool:
-        """Whether the server's record has left the source."""
-        return self.instance is not None and not _is_on_source(
-            self.instance, self.migration)
-
-    @property
-    def is_latest(self) -> bool:
-        """Whether the server's migration context is this migration's."""
-        context = self.instance and self.instance.migration_context
-        return bool(context and context.migration_id == self.migration.id)
-
-    @property
-    def host(self) -> str:
-        """The compute host whose audit looks after it."""
-        migration = self.migration
-        if self.instance and _is_active(migration) and (
-            self.instance.host == migration.dest_compute
-        ):
-            return migration.dest_compute
-        return migration.source_compute
+    def subjects(self) -> list['objects.Migration']:
+        """The migrations to name in a report. A shelve has none."""
+        last = self.history and self.history.last
+        return list(self.migrations) or (
+            [last] if last and last.status in move_states.FAILED else [])
 
 
-def find(
+def suspects(
     context: nova_context.RequestContext, placement: placement_api.Placement,
     host: str, nodes: abc.Iterable['objects.ComputeNode'],
-    server_ids: abc.Iterable[str],
-) -> list[DeadMove]:
-    """The dead moves that a host looks after. It writes nothing.
+) -> dict[str, abc.Hashable]:
+    """The servers for which a move may have left something on the host.
 
-    :param server_ids: the host's own servers.
+    :returns: by server id, None if there is a sign of that. If a move has only
+        failed, a value that stays the same until another does.
     """
-    migration_ids = {
-        migration.uuid for migration in
-        server_allocation.active_migrations(context, host=host)}
-    # A migration that has failed is known only by its allocation.
-    for node in nodes:
-        migration_ids |= placement.consumers(node.uuid)
-    moves = (
-        judge(context, placement, migration) for migration in
-        _migrations(context, uuid=sorted(migration_ids - set(server_ids))))
-    return [move for move in moves if move and move.host == host]
+    found: dict[str, abc.Hashable] = {}
+    signs = set()
+    for move in objects.MigrationList.get_by_filters(context, {
+        'host': host, 'status': [*move_states.ACTIVE, *move_states.FAILED],
+    }):
+        if move.status in move_states.ACTIVE:
+            signs.add(move.instance_uuid)
+        elif move.dest_compute:
+            found[move.instance_uuid] = (
+                found.get(move.instance_uuid), move.id, move.status)
+    own = objects.InstanceList.get_by_filters(
+        context, {'host': host, 'deleted': False, 'soft_deleted': True},
+        expected_attrs=[])
+    signs.update(
+        server.uuid for server in own if move_history.has_move_task(server))
+    strangers = sorted({
+        consumer for node in nodes for consumer in
+        placement.consumers(node.uuid)} - {server.uuid for server in own})
+    signs.update(
+        move.instance_uuid
+        for move in move_history.migrations(context, uuid=strangers))
+    if strangers:
+        signs.update(
+            server.uuid for server in objects.InstanceList.get_by_filters(
+                context,
+                {'uuid': strangers, 'deleted': False, 'soft_deleted': True},
+                expected_attrs=[]))
+    return found | dict.fromkeys(signs)
 
 
-def judge(
-    context: nova_context.RequestContext, placement: placement_api.Placement,
-    migration: 'objects.Migration', is_stopped: bool = False,
-) -> DeadMove | None:
-    """None if the move is alive or has left nothing, or it is too soon to say.
+class Judge:
+    """Its methods raise PortServiceUnavailable in an outage."""
 
-    :param is_stopped: the caller knows that no service is working on it, and
-        that the server's task state, if any, belongs to a later request.
-    """
-    try:
-        instance = objects.Instance.get_by_uuid(
-            context, migration.instance_uuid, expected_attrs=[])
-    except exception.InstanceNotFound:
-        instance = None
-    # Read after the server. A move sets its last status before it clears the
-    # task state, so a status that is still active was left by a crash.
-    [migration] = _migrations(context, uuid=[migration.uuid]) or [migration]
-    verdict = _verdict(context, placement, migration, instance, is_stopped)
-    return DeadMove(migration, instance, verdict) if verdict else None
+    def __init__(
+        self, context: nova_context.RequestContext,
+        placement: placement_api.Placement, witnesses: testimony.Witnesses,
+    ) -> None:
+        self._context = context
+        self._placement = placement
+        self._neutron = port_client.PortClient(context)
+        self._witnesses = witnesses
 
+    def judge(
+        self, server_id: str, has_new_task: bool = False,
+    ) -> DeadMove | None:
+        """None if the server's moves have left nothing.
 
-def _verdict(
-    context: nova_context.RequestContext, placement: placement_api.Placement,
-    migration: 'objects.Migration', instance: 'objects.Instance | None',
-    is_stopped: bool,
-) -> Verdict | None:
-    if instance is None:
-        is_held = bool(placement.allocation(migration.uuid).amounts)
-        return Verdict.RELEASE if is_held else None
-    is_resized = instance.vm_state == vm_states.RESIZED
-    if is_resized and migration.status == 'finished':
-        return None
-    if not is_stopped and (
-        instance.task_state or
-        (is_resized and migration.status == 'confirming')
-    ):
-        return Verdict.STALLED if _is_stalled(
-            context, migration, instance) else None
-    if migration.migration_type == fields.MigrationType.EVACUATION or (
-        migration.cross_cell_move
-    ):
-        return None
-    is_held = bool(placement.allocation(migration.uuid).amounts)
-    if not (is_held or _is_active(migration)):
-        return None
+        :param has_new_task: the task state is that of a later request, which
+            is waiting for the caller.
+        """
+        try:
+            history = self._read(server_id, has_new_task)
+            if not (history.migrations or history.has_move_task):
+                return None
+            before = history.fingerprint
+            move = self._judge(history, has_new_task)
+            # The hosts answer in turn, so a step may have passed between them.
+            if move and move.verdict is not Verdict.ALIVE and (
+                self._read(server_id, has_new_task).fingerprint != before
+            ):
+                return DeadMove(server_id, Verdict.ALIVE, history)
+            return move
+        except exception.InstanceNotFound:
+            held = self._holders(move_history.migrations(
+                self._context, instance_uuid=server_id))
+            return DeadMove(
+                server_id, Verdict.REPAIRABLE, None, held) if held else None
 
-    is_quiet = is_stopped or _is_quiet(
-        migration, instance, CONF.port_resources.audit_settle_time)
-    if not _is_on_source(instance, migration):
-        if migration.status in _REVERTING and (
-            instance.host == migration.dest_compute
+    def _read(
+        self, server_id: str, has_new_task: bool,
+    ) -> move_history.History:
+        history = move_history.History.read(self._context, server_id)
+        if not has_new_task:
+            return history
+        history.instance.task_state = None
+        # The API makes an evacuation's record before the conductor sees it.
+        moves = list(history.migrations)
+        if moves and move_history.is_evacuation(moves[-1]) and (
+            moves[-1].status == move_states.ACCEPTED
         ):
-            return Verdict.HALF_REVERTED
-    elif is_held and _lacks_source(context, placement, migration, instance):
-        is_sure = is_quiet or migration.status not in _BEING_PREPARED
-        return Verdict.RETURN if is_sure else None
-    # A sound move frees the source just after it has cleared the task state.
-    return Verdict.RELEASE if is_quiet else None
+            moves.pop()
+        return dataclasses.replace(history, migrations=moves)
+
+    def _judge(
+        self, history: move_history.History, has_new_task: bool,
+    ) -> DeadMove | None:
+        instance = history.instance
+        move = DeadMove(instance.uuid, Verdict.ALIVE, history)
+        # Each migration costs a request, which a sound move is spared.
+        if has_new_task and not (history.active or history.has_failed):
+            return None
+        holders = self._holders(history.migrations)
+        if history.awaits_user:
+            earlier = _oldest_first(history.active, (
+                each for each in holders if each is not history.last))
+            return dataclasses.replace(
+                move, verdict=Verdict.DEFERRED, migrations=earlier,
+            ) if earlier else None
+        if not (
+            holders or history.active or history.has_move_task or
+            history.has_failed
+        ):
+            return None
+
+        answers = self._witnesses.ask(
+            self._context, instance, _hosts_to_ask(history, holders))
+        move = dataclasses.replace(move, answers=answers)
+        words = move.words
+        if any(word.is_working for word in words.values()) or not (
+            has_new_task or _has_stopped(history, answers)
+        ):
+            return move
+
+        # Read again, as a sound move frees its source in its very last step.
+        unsettled = _oldest_first(history.active, self._holders(holders))
+        is_astray = bool(
+            unsettled or history.has_move_task or
+            (history.has_failed and self._is_astray(history, words)))
+        move = dataclasses.replace(
+            move, migrations=unsettled, volumes=move_volumes.in_doubt(history))
+        if not is_astray:
+            return dataclasses.replace(
+                move, verdict=Verdict.VOLUMES) if move.volumes else None
+        verdict, home = _decide(history, answers, words)
+        return dataclasses.replace(move, verdict=verdict, home=home)
+
+    def _holders(
+        self, moves: abc.Iterable['objects.Migration'],
+    ) -> list['objects.Migration']:
+        return [
+            move for move in moves if not move_history.is_evacuation(move) and
+            self._placement.allocation(move.uuid).amounts]
+
+    def _is_astray(
+        self, history: move_history.History,
+        words: abc.Mapping[str, testimony.Word],
+    ) -> bool:
+        """Whether a failed move has left anything off the server's host."""
+        instance = history.instance
+        others = move_history.hosts_of(history.recent) - {
+            instance.host, *history.evacuated_hosts}
+        own = words.get(instance.host)
+        if any(
+            word.has_live_guest or (word.has_guest and own and (
+                not own.has_guest))
+            for host, word in words.items() if host in others
+        ):
+            return True
+        held = self._placement.allocation(instance.uuid).amounts
+        if allocation_amounts.nodes(held) & node_ids(self._context, others):
+            return True
+        # This filter matches a binding of any status.
+        return bool(others and self._neutron.find(
+            'ports', 'device_id', [instance.uuid], fields=['id'],
+            **{constants.BINDING_HOST_ID: sorted(others)}))
 
 
-def settle_allocations(
-    context: nova_context.RequestContext,
-    report_client: report.SchedulerReportClient, move: DeadMove,
-) -> None:
-    """Leave the server one allocation, and the migration none."""
-    migration = move.migration
-    if move.verdict is not Verdict.RETURN:
-        _release(placement_api.Placement(context, report_client), migration)
-    elif not report_client.move_allocations(
-        context, migration.uuid, migration.instance_uuid,
-    ):
-        raise exception.PortServiceUnavailable(service='Placement')
+def node_ids(
+    context: nova_context.RequestContext, hosts: abc.Iterable[str],
+) -> set[str]:
+    found: set[str] = set()
+    for host in hosts:
+        try:
+            nodes = objects.ComputeNodeList.get_all_by_host(context, host)
+        except exception.ComputeHostNotFound:
+            continue
+        found.update(node.uuid for node in nodes)
+    return found
 
 
-def close(move: DeadMove) -> None:
-    """End the migration's record. Nothing looks at the move after that."""
-    migration, instance = move.migration, move.instance
-    if instance and _is_active(migration):
-        is_done = move.has_arrived and migration.is_live_migration
-        migration.status = 'completed' if is_done else 'error'
-        migration.save()
-    # A later live migration would apply this one's list of devices.
-    if instance and move.is_latest:
-        instance.drop_migration_context()
-    LOG.warning(
-        'Ended the dead migration %s.', migration.uuid,
-        instance_uuid=migration.instance_uuid)
-
-
-def return_to_source(
-    context: nova_context.RequestContext,
-    report_client: report.SchedulerReportClient, instance: 'objects.Instance',
-    even_if_live: bool,
-) -> bool:
-    """Before a new move, take back the allocation that a dead one holds.
-
-    :returns: False if a dead live migration was left as it is.
-    """
-    unfinished = [
-        migration for migration in
-        _migrations(context, instance_uuid=instance.uuid)
-        if migration.source_compute == instance.host and
-        migration.status not in _ENDED_WELL and
-        migration.migration_type != fields.MigrationType.EVACUATION]
-    move = unfinished and judge(
-        context, placement_api.Placement(context, report_client),
-        max(unfinished, key=lambda each: each.id), is_stopped=True)
-    if move and move.verdict is Verdict.RETURN:
-        if move.migration.is_live_migration and not even_if_live:
-            return False
-        settle_allocations(context, report_client, move)
-        close(move)
-    return True
-
-
-def release_allocations(
-    context: nova_context.RequestContext,
-    report_client: report.SchedulerReportClient, server_id: str,
-) -> None:
-    """Free what a deleted server's migrations hold. Failures are only logged.
-    """
-    def release() -> None:
-        for migration in _migrations(context, instance_uuid=server_id):
-            if migration.status not in _ENDED_WELL:
-                _release(
-                    placement_api.Placement(context, report_client), migration)
-
-    undo.attempt(release)
-
-
-def _release(
-    placement: placement_api.Placement, migration: 'objects.Migration',
-) -> None:
-    allocation_writes.GuardedChange(placement, migration.uuid).apply(
-        lambda held: port_demand.Amounts())
-
-
-def _migrations(
-    context: nova_context.RequestContext, **filters: str | list[str],
+def _oldest_first(
+    *moves: abc.Iterable['objects.Migration'],
 ) -> list['objects.Migration']:
-    if not all(filters.values()):
-        return []
-    # A server's migrations are deleted with it.
-    context = copy.copy(context)
-    context.read_deleted = 'yes'
-    return list(objects.MigrationList.get_by_filters(context, filters))
+    by_id = {move.id: move for some in moves for move in some}
+    return [by_id[id_] for id_ in sorted(by_id)]
 
 
-def _is_active(migration: 'objects.Migration') -> bool:
-    return migration.status in server_allocation.ACTIVE_STATUSES
+def _hosts_to_ask(
+    history: move_history.History,
+    holders: abc.Iterable['objects.Migration'],
+) -> set[str]:
+    failed = [
+        move for move in history.recent if move.status in move_states.FAILED]
+    hosts = move_history.hosts_of([*history.active, *holders, *failed])
+    hosts.update(step.host for step in _open_on_hosts(history))
+    if history.instance.host:
+        hosts.add(history.instance.host)
+    # The admin who evacuated such a host has vouched that it is off.
+    return hosts - history.evacuated_hosts
 
 
-def _is_on_source(
-    instance: 'objects.Instance', migration: 'objects.Migration',
+def _open_on_hosts(
+    history: move_history.History,
+) -> list['objects.InstanceActionEvent']:
+    return [
+        step for step in history.open_steps
+        if step.host and step.event.startswith('compute_')]
+
+
+def _has_stopped(
+    history: move_history.History, answers: testimony.Answers,
 ) -> bool:
-    if instance.host != migration.source_compute:
-        return False
-    # A resize on one host has arrived once the server has its new flavor.
-    return migration.dest_compute != migration.source_compute or (
-        instance.instance_type_id == migration.old_instance_type_id)
+    """Whether a move on which no host admits to working has really stopped.
 
-
-def _lacks_source(
-    context: nova_context.RequestContext, placement: placement_api.Placement,
-    migration: 'objects.Migration', instance: 'objects.Instance',
-) -> bool:
-    """False if the server has got an allocation on the source since."""
-    if migration.dest_compute == migration.source_compute:
-        return _is_active(migration)
-    node = objects.ComputeNode.get_by_host_and_nodename(
-        context, instance.host, instance.node)
-    return node.uuid not in placement.allocation(instance.uuid).providers
-
-
-def _is_stalled(
-    context: nova_context.RequestContext, migration: 'objects.Migration',
-    instance: 'objects.Instance',
-) -> bool:
-    if not _is_active(migration) or (
-        instance.task_state not in (None, *guest_unplug.MOVING)
-    ):
-        return False
-    is_evacuation = (
-        migration.migration_type == fields.MigrationType.EVACUATION)
-    if not is_evacuation and migration.status not in _SLOW and _is_quiet(
-        migration, instance, CONF.long_rpc_timeout,
+    The conductor may have it, or its next step may be waiting in a queue.
+    """
+    instance = history.instance
+    if testimony.Silence.NO_ANSWER in answers.values() or any(
+        isinstance(answers.get(step.host), testimony.Word)
+        for step in _open_on_hosts(history)
     ):
         return True
-    hosts = [migration.dest_compute]
-    if not is_evacuation:
-        hosts.append(migration.source_compute)
-    return any(_is_down(context, host) for host in hosts if host)
+    phases = {move_states.phase(move.status) for move in history.active}
+    is_unheard = testimony.Silence.CANNOT_SAY in answers.values()
+    if instance.task_state or instance.vm_state == vm_states.RESIZED:
+        # Such a host may be copying disks or uploading a snapshot for hours.
+        if is_unheard and (not phases or move_states.Phase.COPYING in phases):
+            return False
+        if is_unheard or history.open_steps:
+            return history.is_quiet(CONF.long_rpc_timeout)
+    elif not (is_unheard or move_states.Phase.HANDING_OVER in phases):
+        return True
+    return history.is_quiet(CONF.port_resources.audit_settle_time)
 
 
-def _is_down(context: nova_context.RequestContext, host: str) -> bool:
-    with contextlib.suppress(exception.NotFound):
-        return not servicegroup.API().service_is_up(
-            objects.Service.get_by_compute_host(context, host))
-    return True
-
-
-def _is_quiet(
-    migration: 'objects.Migration', instance: 'objects.Instance', seconds: int,
-) -> bool:
-    return all(
-        timeutils.is_older_than(each.updated_at or each.created_at, seconds)
-        for each in (migration, instance))
+def _decide(
+    history: move_history.History, answers: testimony.Answers,
+    words: abc.Mapping[str, testimony.Word],
+) -> tuple[Verdict, str | None]:
+    instance = history.instance
+    if len(words) < len(answers):
+        return Verdict.UNHEARD, None
+    if instance.task_state or instance.vm_state == vm_states.RESIZED or any(
+        move.cross_cell_move for move in (*history.active, *history.recent)
+        if move.status not in move_states.SUCCEEDED
+    ):
+        return Verdict.STUCK, None
+    if instance.host:
+        home = whereabouts.home(instance.host, history.last, words)
+        return Verdict.REPAIRABLE if home else Verdict.UNCLEAR, home
+    is_live = any(word.has_live_guest for word in words.values())
+    return Verdict.UNCLEAR if is_live else Verdict.REPAIRABLE, None

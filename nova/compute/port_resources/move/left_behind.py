@@ -8,7 +8,8 @@ from oslo_log import log as logging
 
 from nova.compute.port_resources import allocation as server_allocation
 from nova.compute.port_resources import guest_vifs
-from nova.compute.port_resources import server as local_server
+from nova.compute.port_resources.move import history as move_history
+from nova.compute.port_resources.move import testimony
 from nova.compute import power_state
 from nova.compute import vm_states
 from nova import context as nova_context
@@ -16,13 +17,15 @@ from nova import exception
 from nova.network import model
 from nova import objects
 from nova.pci import port_claims
+from nova.port_resources import move_states
 from nova.port_resources import undo
+from nova.scheduler.client.port_resources import api as placement_api
 
 LOG = logging.getLogger(__name__)
 
 
 def release_devices(
-    host: local_server.Host, context: nova_context.RequestContext,
+    host: testimony.Host, context: nova_context.RequestContext,
 ) -> None:
     """Free the devices that failed moves have left claimed on this host.
 
@@ -33,7 +36,7 @@ def release_devices(
 
 
 def clean_up(
-    host: local_server.Host, context: nova_context.RequestContext,
+    host: testimony.Host, context: nova_context.RequestContext,
     server_id: str,
 ) -> None:
     """Free the devices and the switch ports of a server that has left."""
@@ -48,7 +51,7 @@ def clean_up(
 
 
 def report_guests(
-    host: local_server.Host, context: nova_context.RequestContext,
+    host: testimony.Host, context: nova_context.RequestContext,
 ) -> None:
     """Log each guest that a failed move has left here.
 
@@ -62,7 +65,7 @@ def report_guests(
     for server_id in sorted(others):
         if not objects.MigrationList.get_by_filters(context, {
             'instance_uuid': server_id, 'host': host.host,
-            'status': ['error', 'failed'],
+            'status': move_states.FAILED,
         }):
             continue
         with contextlib.suppress(exception.InstanceNotFound):
@@ -71,23 +74,14 @@ def report_guests(
             if _is_elsewhere(host, context, instance):
                 LOG.warning(
                     'Port resource drift: stray-guest. A failed move has left '
-                    'a guest of this server here. Remove it once the server '
-                    'works on its own host, %s.', instance.host,
+                    'a guest of this server here, whose state is %s. The '
+                    "server's record names %s.", power_state.STATE_MAP.get(
+                        testimony.guest_state(host, instance)), instance.host,
                     instance=instance)
 
 
-def guest_state(
-    host: local_server.Host, instance: 'objects.Instance',
-) -> int | None:
-    """The power state of the server's guest on this host, if it has one."""
-    try:
-        return host.driver.get_info(instance).state
-    except exception.InstanceNotFound:
-        return None
-
-
 def _release_devices(
-    host: local_server.Host, context: nova_context.RequestContext,
+    host: testimony.Host, context: nova_context.RequestContext,
 ) -> None:
     # Listed first. A move that begins later claims other devices.
     held = collections.defaultdict(list)
@@ -111,20 +105,35 @@ def _release_devices(
 
 
 def _has_left(
-    host: local_server.Host, context: nova_context.RequestContext,
+    host: testimony.Host, context: nova_context.RequestContext,
     instance: 'objects.Instance',
 ) -> bool:
-    return _is_elsewhere(host, context, instance) and (
-        guest_state(host, instance) in (None, power_state.SHUTDOWN))
+    """Whether the server has no more use for this host.
+
+    A dead move keeps an allocation here until it is repaired.
+    """
+    if not _is_elsewhere(host, context, instance) or (
+        testimony.own_word(host, instance).has_live_guest
+    ):
+        return False
+    placement = placement_api.Placement(context, host.reportclient)
+    consumers = {instance.uuid, *(
+        move.uuid for move in
+        move_history.migrations(context, instance_uuid=instance.uuid))}
+    return not any(
+        consumers & placement.consumers(node.uuid)
+        for node in list(host.rt.compute_nodes.values()))
 
 
 def _is_elsewhere(
-    host: local_server.Host, context: nova_context.RequestContext,
+    host: testimony.Host, context: nova_context.RequestContext,
     instance: 'objects.Instance',
 ) -> bool:
     """Whether the server is neither on this host, nor moving to or from it."""
     return not (
-        instance.host == host.host or instance.task_state or
-        instance.vm_state == vm_states.BUILDING or
-        server_allocation.active_migrations(
-            context, instance_uuid=instance.uuid, host=host.host))
+        instance.host == host.host or move_history.has_move_task(instance) or
+        instance.vm_state == vm_states.BUILDING or any(
+            # A live migration claims before it names its destination.
+            not move.dest_compute or host.host in move_history.hosts_of([move])
+            for move in server_allocation.active_migrations(
+                context, instance_uuid=instance.uuid)))

@@ -12,12 +12,11 @@ import oslo_messaging as messaging
 from oslo_utils import timeutils
 
 from nova.compute.port_resources import capable_hosts
-from nova.compute.port_resources.move import dead as dead_moves
 from nova.compute.port_resources.move import request as move_request
 from nova.compute.port_resources import recovery
 from nova.compute.port_resources import rpcapi as series_rpcapi
-from nova.compute import power_state
 from nova.compute import vm_states
+from nova.conductor.tasks.port_resources import earlier_moves
 import nova.conf
 from nova import context as nova_context
 from nova import exception
@@ -31,6 +30,7 @@ from nova.network.port_resources import leftovers
 from nova.network.port_resources import neutron_view
 from nova import objects
 from nova.port_resources import demand as port_demand
+from nova.port_resources import move_states
 from nova.port_resources import undo
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import unbookable
@@ -70,10 +70,13 @@ class PrepareMoveTask:
         self._instance = instance
         self._request_spec = request_spec
         self._neutron = port_client.PortClient(context)
+        self._earlier = earlier_moves.EarlierMoves(
+            context, report_client, instance)
 
     def migrate(self, is_live: bool) -> None:
         """:raises: MigrationPreCheckError or PortServiceUnavailable."""
         self._await_operations(is_live)
+        is_settled = self._earlier.settle_before_migration()
         server = self._reload()
         ports, deleted = self._read_ports(server)
         if deleted:
@@ -86,15 +89,8 @@ class PrepareMoveTask:
         if is_live and deleted & _cached_port_ids(server):
             raise exception.MigrationPreCheckError(reason=_(
                 'The guest still has a port that was deleted.'))
-        # Only the host can tell where the guest of a dead live migration is.
-        if dead_moves.return_to_source(
-            self._context, self._report_client, server, even_if_live=False,
-        ):
+        if is_settled:
             leftovers.delete_inactive_bindings(self._neutron.admin, ports)
-        elif server.power_state == power_state.NOSTATE:
-            raise exception.MigrationPreCheckError(reason=_(
-                'An earlier live migration was cut short, and the guest is '
-                "not on the server's host. An operator has to repair that."))
         self._restore_cache(server, ports)
         if not is_live:
             self._avoid_older_hosts_if_unbookable(ports)
@@ -122,9 +118,8 @@ class PrepareMoveTask:
 
     def recreate(self) -> None:
         """For an unshelve or an evacuation, which no host can help with."""
+        self._earlier.settle_before_evacuation()
         server = self._reload()
-        dead_moves.return_to_source(
-            self._context, self._report_client, server, even_if_live=True)
         ports, deleted = self._read_ports(server)
         staying = recovery.give_up_leaving_ports(
             info_cache.OperationAPI(neutron.API(), self._neutron),
@@ -341,6 +336,6 @@ def _fail_evacuation(
 ) -> None:
     """Otherwise the source would destroy the guest when it comes back."""
     migration = objects.Migration.get_by_instance_and_status(
-        context, instance.uuid, 'accepted')
-    migration.status = 'error'
+        context, instance.uuid, move_states.ACCEPTED)
+    migration.status = move_states.ERROR
     migration.save()

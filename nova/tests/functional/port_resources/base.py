@@ -18,6 +18,8 @@ from nova.tests import fixtures as nova_fixtures
 from nova.tests.functional import integrated_helpers
 from nova.tests.functional.port_resources.fixtures import actions
 from nova.tests.functional.port_resources.fixtures import assertions
+from nova.tests.functional.port_resources.fixtures import cinder
+from nova.tests.functional.port_resources.fixtures import disks
 from nova.tests.functional.port_resources.fixtures import driver
 from nova.tests.functional.port_resources.fixtures import faults
 from nova.tests.functional.port_resources.fixtures import neutron
@@ -47,9 +49,13 @@ class PortResourcesTestCase(
         self.useFixture(speed.SpeedFixture())
         super().setUp()
         self.flags(track_instance_changes=False, group='filter_scheduler')
+        # A restart stands for a kill, which waits for no task.
+        if 'manager_shutdown_timeout' in CONF:
+            self.flags(manager_shutdown_timeout=0)
         self.flags(instances=-1, cores=-1, ram=-1, group='quota')
         self.faults = faults.Faults()
         self.hypervisors = {}
+        self.disks = disks.Ledger()
         self.rivals = set()
         self._networks = {}
         self._time_ahead = datetime.timedelta()
@@ -68,7 +74,7 @@ class PortResourcesTestCase(
     def _use_fixtures(self):
         self.policy = self.useFixture(nova_fixtures.RealPolicyFixture())
         self.glance = self.useFixture(nova_fixtures.GlanceFixture(self))
-        self.cinder = self.useFixture(nova_fixtures.CinderFixture(self))
+        self.cinder = self.useFixture(cinder.CinderFixture(self, self.faults))
         self.notifier = self.useFixture(
             nova_fixtures.NotificationFixture(self))
         self.rpc = self.useFixture(seams.RpcSeam(self.faults))
@@ -117,7 +123,8 @@ class PortResourcesTestCase(
         self.flags(group='pci', device_spec=list(
             dict.fromkeys([*CONF.pci.device_spec, *specs])))
         self.hypervisors[host] = driver.Hypervisor(
-            host, links, self.neutron.on_plug, list(other_devices))
+            host, links, self.neutron.on_plug, list(other_devices),
+            peers=self.hypervisors, ledger=self.disks)
         self.computes[host] = self.start_compute_service(host)
         self.add_links(host, links, kpps)
         return self.computes[host]

@@ -5,7 +5,10 @@ import contextlib
 import io
 import json
 
+import fixtures
+
 from nova.cmd import manage
+from nova import objects
 from nova.tests.functional.port_resources import base
 from nova.tests.functional.port_resources import drift
 from nova.tests.functional.port_resources.vf_claim import base as vf_base
@@ -54,10 +57,90 @@ class MoveTestCase(drift.DriftTestCase, vf_base.VFTestCase):
         self.restart_host(host)
         self.admin_api.put_service(service['id'], {'forced_down': False})
 
-    def run_audit_command(self, **kwargs):
+    def add_migration(self, status, source, destination, is_live=False):
+        """Give the server the record of a move that was made long ago."""
+        nodes = self.computes[destination].manager.rt.compute_nodes
+        with self.faults.exempt():
+            objects.Migration(
+                self.cell_context(), instance_uuid=self.server['id'],
+                migration_type='live-migration' if is_live else 'migration',
+                status=status, source_compute=source, source_node=source,
+                dest_compute=destination, dest_node=destination,
+                dest_compute_id=nodes[destination].id).create()
+        self.advance_time(3600)
+
+    def refresh_volume(self, volume_id):
+        """Run nova-manage volume_attachment refresh, as an operator would."""
+        self.flags(auth_type='password', group='cinder')
+        path = self.useFixture(fixtures.TempDir()).join('connector.json')
+        with open(path, 'w') as file:
+            json.dump({'host': self.host()}, file)
+        self.assertEqual(0, manage.VolumeAttachmentCommands().refresh(
+            self.server['id'], volume_id, path))
+
+    def run_audit_command(self, wait=True, **kwargs):
         """The exit code and the report of nova-manage's audit."""
         commands = manage.CATEGORIES['port_resources']()
         with contextlib.redirect_stdout(io.StringIO()) as out:
             status = commands.audit(output_format='json', **kwargs)
-        self.settle()
+        if wait:
+            self.settle()
         return status, json.loads(out.getvalue())
+
+
+class CrashTestCase(MoveTestCase):
+    def crash(self, move, pattern, **which):
+        rule = self.faults.crash(pattern, **which)
+        self.move(self.server, *move)
+        self.assertEqual(1, rule.hits)
+
+    def assertTakesPortsAgain(self, host):
+        self.assertSound(self.kept, self.vf, host=host)
+        port = self.assertAttaches(self.server, self.direct(1000))
+        self.assertTrue(self.change_policy(port, egress=2000))
+        self.assertEqual(0, self.run_audit_command()[0])
+        self.move(self.server, *LIVE)
+        self.assertNotEqual(host, self.host())
+        self.assertSound(self.kept, self.vf, port)
+        self.assertUnharmed()
+
+    def assertReported(self, cure, **kwargs):
+        status, report = self.run_audit_command(**kwargs)
+        self.assertEqual(3, status)
+        self.assertIn(cure, ' '.join(
+            row['note'] for row in report['drifts']
+            if (row['kind'], row['server']) == ('dead-move', self.server['id'])
+        ))
+
+    def reset_state(self, state='active'):
+        self.assertAnswer(self.act(
+            self.server, 'os-resetState', {'state': state}, wait=False), 202)
+
+    def network_state(self):
+        """All that a repair may change."""
+        return (
+            self.host(),
+            {each: self.placement.allocation(each)
+             for each in self.placement.consumers()},
+            [self.neutron.ml2.bindings(port)
+             for port in self.neutron.ports_of(self.server)],
+            {host: sorted(
+                device.address for device in
+                service.manager.rt.pci_tracker.pci_devs if device.instance_uuid)
+             for host, service in self.computes.items()},
+            {host: set(each.taps) for host, each in self.hypervisors.items()})
+
+    def assertAuditsChangeNothing(self, exit_code, *words):
+        before = self.network_state()
+        self.audit()
+        for service in self.computes.values():
+            service.manager.update_available_resource(self.cell_context())
+        for kwargs in ({}, {'server_id': self.server['id']}):
+            status, report = self.run_audit_command(
+                repair=True, wait=False, **kwargs)
+            self.assertEqual(exit_code, status, report)
+            notes = ' '.join(row['note'] or '' for row in report['drifts'])
+            for word in words:
+                self.assertIn(word, notes)
+            self.assertNotRegex(notes, '(?i)destroy|remove|delete')
+        self.assertEqual(before, self.network_state())

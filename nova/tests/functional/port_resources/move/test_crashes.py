@@ -8,40 +8,15 @@ from nova.tests.functional.port_resources.move import base as moves
 SOURCE_STEP = 'driver migrate_disk_and_power_off'
 
 
-class CrashTestCase(moves.MoveTestCase):
-    def crash(self, move, pattern, **which):
-        rule = self.faults.crash(pattern, **which)
-        self.move(self.server, *move)
-        self.assertEqual(1, rule.hits)
-
-    def assertTakesPortsAgain(self, host):
-        self.assertSound(self.kept, self.vf, host=host)
-        port = self.assertAttaches(self.server, self.direct(1000))
-        self.assertTrue(self.change_policy(port, egress=2000))
-        self.assertEqual(0, self.run_audit_command()[0])
-        self.move(self.server, *moves.LIVE)
-        self.assertNotEqual(host, self.host())
-        self.assertSound(self.kept, self.vf, port)
-
-    def assertReported(self, cure, **kwargs):
-        status, report = self.run_audit_command(**kwargs)
-        self.assertEqual(3, status)
-        self.assertIn(cure, ' '.join(
-            row['note'] for row in report['drifts']
-            if (row['kind'], row['server']) == ('dead-move', self.server['id'])
-        ))
-
-
-class SourceCrashTest(CrashTestCase):
+class SourceCrashTest(moves.CrashTestCase):
     def test_a_cold_migration_is_undone_when_the_source_starts(self):
         self.crash(moves.COLD, SOURCE_STEP, after=True)
         self.restart_host('compute1')
         self.assertTakesPortsAgain('compute1')
 
-    def test_so_is_a_live_migration_whose_guest_has_stayed(self):
-        self.crash(moves.LIVE, 'driver live_migration')
-        # libvirt unplugs the VFs, and has the ports activated near the end.
-        del self.guest_interfaces('compute1')[self.server['id']][self.vf['id']]
+    def test_a_live_migration_whose_guest_has_stayed_is_undone(self):
+        self.crash(moves.LIVE, 'driver copy_memory')
+        # libvirt has the ports activated near the end.
         self.neutron.ml2.activate_binding(
             self.neutron.ports[self.kept['id']], 'compute2')
         self.restart_host('compute1')
@@ -83,7 +58,7 @@ class SourceCrashTest(CrashTestCase):
         self.assertRunsOn(self.server, 'compute1')
         self.assertEqual(before, self.placement.allocation(self.server['id']))
 
-    def test_one_whose_guest_has_gone_is_only_reported(self):
+    def test_a_live_migration_whose_guest_has_gone_is_only_reported(self):
         self.crash(moves.LIVE, 'driver live_migration')
         guest = self.hypervisors['compute1'].guests.pop(self.server['id'])
         before = self.placement.allocation(self.server['id'])
@@ -95,40 +70,6 @@ class SourceCrashTest(CrashTestCase):
         self.hypervisors['compute1'].guests[self.server['id']] = guest
         self.assertEqual(0, self.run_audit_command(repair=True)[0])
         self.assertSound(self.kept, self.vf, host='compute1')
-
-    def lose_source_as_guest_moves(self):
-        self.crash(moves.LIVE, 'driver live_migration')
-        source, destination = (self.hypervisors[h] for h in self.HOSTS)
-        uuid = self.server['id']
-        destination.guests[uuid] = source.guests.pop(uuid)
-        destination.interfaces[uuid] = source.interfaces.pop(uuid)
-
-    def test_one_whose_guest_runs_on_the_destination_is_finished_there(self):
-        self.lose_source_as_guest_moves()
-        self.restart_host('compute1')
-        self.assertEqual(set(), self.hypervisors['compute1'].taps)
-        self.assertTakesPortsAgain('compute2')
-
-    def test_but_not_if_that_guest_is_paused_or_the_source_has_another(self):
-        self.lose_source_as_guest_moves()
-        guest = self.hypervisors['compute2'].guests[self.server['id']]
-        guest.state = power_state.PAUSED
-        self.restart_host('compute1')
-        self.assertEqual('compute1', self.host())
-
-        guest.state = power_state.RUNNING
-        moves_there = self.computes['compute2'].manager.port_moves
-        adopt = moves_there.adopt_guest
-
-        def reboot_first(*args):
-            with self.faults.acting_as('api'):
-                self.act(self.server, 'reboot', {'type': 'HARD'}, wait=False)
-            self.wait_until(lambda: not self.instance(self.server).task_state)
-            adopt(*args)
-
-        moves_there.adopt_guest = reboot_first
-        self.audit(passes=1, hosts=['compute1'])
-        self.assertEqual('compute1', self.host())
 
     def test_a_failed_move_of_a_server_without_an_allocation_leaves_none(self):
         self.drop_allocation(self.server)
@@ -155,19 +96,6 @@ class SourceCrashTest(CrashTestCase):
         pause.resume()
         self.settle()
         self.assertTakesPortsAgain('compute1')
-
-    def test_a_confirmation_is_run_again(self):
-        self.move(self.server, *moves.COLD)
-        self.crash(('confirmResize', None), 'neutron GET *')
-        self.restart_host('compute1')
-        self.assertSound(self.kept, self.vf, host='compute2')
-
-    def test_so_is_the_offload_of_a_shelved_server(self):
-        self.crash(moves.SHELVE, 'driver destroy')
-        self.restart_host('compute1')
-        self.assertRunsOn(self.server, None, 'SHELVED_OFFLOADED')
-        self.move(self.server, 'unshelve')
-        self.assertSound(self.kept, self.vf)
 
     def test_the_audit_reports_it_until_it_is_repaired(self):
         self.flags(audit_mode='report', group='port_resources')
@@ -217,7 +145,7 @@ class SourceCrashTest(CrashTestCase):
         self.assertNotIn('stray-guest', self.stdlog.logger.output)
 
 
-class DestinationCrashTest(CrashTestCase):
+class DestinationCrashTest(moves.CrashTestCase):
     def test_an_unshelve_that_had_claimed_nothing_can_be_tried_again(self):
         self.move(self.server, *moves.SHELVE)
         unshelve = ('unshelve', {'host': 'compute2'})
@@ -239,32 +167,15 @@ class DestinationCrashTest(CrashTestCase):
         self.restart_host('compute2')
         self.assertRunsOn(self.server, 'compute2', 'ERROR')
         self.audit()
-        self.settle()
+        self.assertReported('A hard reboot starts the server', repair=True)
         self.move(self.server, 'reboot', {'type': 'HARD'})
         self.assertSound(self.kept, self.vf, host='compute2')
         self.audit(passes=1, hosts=['compute1'])
         self.assertIn('stray-guest', self.stdlog.logger.output)
         self.assertIn(self.server['id'], self.hypervisors['compute1'].guests)
 
-    def test_a_revert_goes_on_when_the_destination_starts(self):
-        for after in (False, True):
-            self.move(self.server, *moves.COLD)
-            self.crash(('revertResize', None), 'driver destroy', after=after)
-            self.restart_host('compute2')
-            self.assertSound(self.kept, self.vf, host='compute1')
-        self.assertTakesPortsAgain('compute1')
 
-    def test_one_that_may_have_called_the_source_is_only_reported(self):
-        self.move(self.server, *moves.COLD)
-        self.crash(('revertResize', None), 'db Migration.save', by='compute',
-                   after=True)
-        self.restart_host('compute2')
-        self.audit()
-        self.assertReported('A revert stopped half-way', repair=True)
-        self.assertEqual(2, len(self.placement.consumers()))
-
-
-class EvacuationTest(CrashTestCase):
+class EvacuationTest(moves.CrashTestCase):
     def evacuate(self, *ports, vm_status='SHUTOFF'):
         self.force_down('compute1')
         self.move(self.server, 'evacuate', {})

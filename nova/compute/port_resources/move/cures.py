@@ -1,0 +1,126 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Tell an operator what a dead move has left where, and what can be done.
+
+No message says to destroy a guest. Only the operator can know which of two
+copies has the data that matters.
+"""
+
+from nova.compute.port_resources.move import dead as dead_moves
+from nova.compute.port_resources.move import testimony
+from nova.compute.port_resources.move import whereabouts
+from nova.compute import power_state
+from nova.compute import task_states
+from nova.compute import vm_states
+from nova.i18n import _
+
+Verdict = dead_moves.Verdict
+
+_GUESTS = {
+    None: _('%s has no guest.'),
+    power_state.RUNNING: _('%s has a running guest.'),
+    power_state.PAUSED: _('%s has a paused guest.'),
+    power_state.SUSPENDED: _('%s has a suspended guest.'),
+    power_state.SHUTDOWN: _('%s has a stopped guest.'),
+    power_state.CRASHED: _('%s has a crashed guest.'),
+}
+_SILENCES = {
+    testimony.Silence.NO_ANSWER: _(
+        '%(host)s does not answer. Start nova-compute on %(host)s, and repair '
+        'again.'),
+    testimony.Silence.CANNOT_SAY: _(
+        '%(host)s cannot say what guest it has. Install this release of the '
+        'series there, and repair again.'),
+}
+
+_CONFIRMATION = _(
+    'The confirmation of a resize has stopped. Run "openstack server set '
+    '--state active", and repair again. The server then stays on %(host)s, '
+    'and any old disks stay on %(source)s.')
+_REVERT = _(
+    'A revert stopped half-way. Run "openstack server set --state error", and '
+    'repair again. Do not reboot the server before that has succeeded.')
+_OFFLOAD = _(
+    'The offload of a shelved server has stopped, and its snapshot is '
+    'complete. Run "openstack server set --state error", and hard reboot the '
+    'server if %(host)s has its guest. Otherwise create a new server from the '
+    'snapshot or the boot volume.')
+_STUCK = _(
+    'Nothing is working on the move. Run "openstack server set --state '
+    'error", and repair again.')
+_FIRST_START = _(
+    'The disks were copied to %(host)s, and no guest has run there. A hard '
+    'reboot starts the server on that copy, and brings its ports along.')
+_SET_ASIDE = _(
+    "The server's disks may be only on %(source)s, so do not reboot it yet. "
+    'Give their folder there its name back, without "_resize", and repair '
+    'again.')
+_TWO_GUESTS = _(
+    'More than one guest may have current data, so nothing was changed. The '
+    'repair goes on once only one host has a guest.')
+_NO_GUEST = _(
+    'No host has a guest, so nothing was changed. Find out which has the '
+    'current disks. A hard reboot would use those on %(host)s.')
+_DEFERRED = _(
+    'An earlier move never ended. Repair it once the present resize has been '
+    'confirmed or reverted.')
+_REPAIRABLE = _(
+    'Repair it with --repair. If that fails, the log of nova-compute on '
+    '%(home)s has the cause.')
+_VOLUMES = _(
+    'These volumes may be attached to the wrong host, or to none: %s. Before '
+    'the server is rebooted or started, stop it and run "nova-manage '
+    'volume_attachment refresh" for each.')
+
+
+def note(move: dead_moves.DeadMove) -> str:
+    sentences = []
+    if move.verdict is not Verdict.VOLUMES:
+        sentences += [
+            _describe(host, answer) for host, answer in move.answers.items()]
+        sentences.append(_cure(move))
+    if move.volumes:
+        sentences.append(_VOLUMES % ', '.join(move.volumes))
+    return ' '.join(filter(None, sentences))
+
+
+def _describe(host: str, answer: testimony.Word | testimony.Silence) -> str:
+    if isinstance(answer, testimony.Silence):
+        return _SILENCES[answer] % {'host': host}
+    guest = _GUESTS.get(answer.power_state, _('%s has a guest.')) % host
+    if answer.disks_set_aside:
+        guest += ' ' + _('%s has disks that a resize has set aside.') % host
+    return guest
+
+
+def _cure(move: dead_moves.DeadMove) -> str:
+    history = move.history
+    if history is None:
+        return _('The server is deleted. Repair it with --repair.')
+    last = history.last
+    return _template(move) % {
+        'host': history.instance.host,
+        'home': move.home or _("the move's source"),
+        'source': last.source_compute if last else _('the source')}
+
+
+def _template(move: dead_moves.DeadMove) -> str:
+    history = move.history
+    assert history is not None
+    instance = history.instance
+    if move.verdict is Verdict.STUCK:
+        if instance.task_state == task_states.RESIZE_REVERTING:
+            return _REVERT
+        if instance.task_state == task_states.SHELVING_OFFLOADING:
+            return _OFFLOAD
+        if instance.vm_state == vm_states.RESIZED and not instance.task_state:
+            return _CONFIRMATION
+        return _STUCK
+    if move.verdict is Verdict.UNCLEAR:
+        guests = [word for word in move.words.values() if word.has_guest]
+        if len(guests) > 1 or any(word.has_live_guest for word in guests):
+            return _TWO_GUESTS
+        if whereabouts.awaits_first_start(history, move.words):
+            return _FIRST_START
+        return _SET_ASIDE if guests else _NO_GUEST
+    return {Verdict.DEFERRED: _DEFERRED, Verdict.REPAIRABLE: _REPAIRABLE}.get(
+        move.verdict, '')

@@ -1,0 +1,196 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Read what the cell's database records of a server's moves."""
+
+from collections import abc
+import copy
+import dataclasses
+import datetime
+import functools
+
+from oslo_utils import timeutils
+
+from nova.compute import instance_actions
+from nova.compute import task_states
+from nova.compute import vm_states
+from nova import context as nova_context
+from nova import objects
+from nova.objects import fields
+from nova.port_resources import move_states
+
+# A rebuild and a build share their task states with an evacuation and an
+# unshelve, so those are not listed.
+_MOVE_TASKS = (
+    task_states.MIGRATING, *task_states.resizing_states,
+    task_states.RESIZE_REVERTING, task_states.SHELVING,
+    task_states.SHELVING_IMAGE_PENDING_UPLOAD,
+    task_states.SHELVING_IMAGE_UPLOADING, task_states.SHELVING_OFFLOADING,
+    task_states.UNSHELVING)
+
+_MOVE_ACTIONS = (
+    instance_actions.CONFIRM_RESIZE, instance_actions.EVACUATE,
+    instance_actions.LIVE_MIGRATION, instance_actions.MIGRATE,
+    instance_actions.RESIZE, instance_actions.REVERT_RESIZE,
+    instance_actions.SHELVE, instance_actions.SHELVE_OFFLOAD,
+    instance_actions.UNSHELVE)
+
+
+def migrations(
+    context: nova_context.RequestContext, **filters: str | list[str],
+) -> list['objects.Migration']:
+    """Oldest first. A server's migrations are deleted with it, and included.
+    """
+    if not all(filters.values()):
+        return []
+    context = copy.copy(context)
+    context.read_deleted = 'yes'
+    return sorted(
+        objects.MigrationList.get_by_filters(context, filters),
+        key=lambda migration: migration.id)
+
+
+def has_move_task(instance: 'objects.Instance') -> bool:
+    return instance.task_state in _MOVE_TASKS or bool(
+        instance.task_state and
+        instance.vm_state == vm_states.SHELVED_OFFLOADED)
+
+
+def is_evacuation(migration: 'objects.Migration') -> bool:
+    return bool(migration.migration_type == fields.MigrationType.EVACUATION)
+
+
+def is_cold(migration: 'objects.Migration') -> bool:
+    return not (migration.is_live_migration or is_evacuation(migration))
+
+
+def hosts_of(moves: abc.Iterable['objects.Migration']) -> set[str]:
+    return {
+        host for move in moves
+        for host in (move.source_compute, move.dest_compute) if host}
+
+
+def changed_at(record: 'objects.NovaObject') -> datetime.datetime:
+    return record.updated_at or record.created_at
+
+
+@dataclasses.dataclass(frozen=True)
+class History:
+    context: nova_context.RequestContext
+    instance: 'objects.Instance'
+    # Oldest first.
+    migrations: abc.Sequence['objects.Migration']
+
+    @classmethod
+    def read(
+        cls, context: nova_context.RequestContext, server_id: str,
+    ) -> 'History':
+        """:raises: InstanceNotFound."""
+        instance = objects.Instance.get_by_uuid(
+            context, server_id, expected_attrs=[])
+        # Read after the server, as a move sets its last status first.
+        return cls(
+            context, instance, migrations(context, instance_uuid=server_id))
+
+    @functools.cached_property
+    def recent(self) -> list['objects.Migration']:
+        """The moves that may decide where the guest is, oldest first.
+
+        Once a guest has left a source, nothing earlier says where it is.
+        """
+        found = []
+        for move in reversed(self.migrations):
+            found.append(move)
+            if move.status in move_states.LEFT_SOURCE:
+                break
+        # An unshelve takes a server elsewhere, and has no migration.
+        return [
+            move for move in reversed(found)
+            if self.instance.host in hosts_of([move])]
+
+    @functools.cached_property
+    def last(self) -> 'objects.Migration | None':
+        """The newest of those that got as far as having a destination."""
+        return next((
+            move for move in reversed(self.recent) if move.dest_compute), None)
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.last and self.last.status in move_states.FAILED)
+
+    @property
+    def awaits_user(self) -> bool:
+        """Whether the server is resized, and can be confirmed or reverted."""
+        return bool(
+            self.instance.vm_state == vm_states.RESIZED and self.last and
+            not self.instance.task_state and
+            move_states.phase(self.last.status) is
+            move_states.Phase.AWAITING_USER)
+
+    @property
+    def active(self) -> list['objects.Migration']:
+        """The migrations that have not ended, but for one that awaits a user.
+        """
+        return [
+            move for move in self.migrations
+            if move.status in move_states.ACTIVE and
+            not (self.awaits_user and move is self.last)]
+
+    @property
+    def has_move_task(self) -> bool:
+        return has_move_task(self.instance)
+
+    @property
+    def evacuated_hosts(self) -> set[str]:
+        """The hosts that clean up after the server when they come back."""
+        return {
+            move.source_compute for move in self.migrations
+            if move.status == move_states.EVACUATED} - {self.instance.host}
+
+    @functools.cached_property
+    def actions(self) -> list['objects.InstanceAction']:
+        """Newest first."""
+        return list(objects.InstanceActionList.get_by_instance_uuid(
+            self.context, self.instance.uuid))
+
+    def steps(self) -> abc.Iterator['objects.InstanceActionEvent']:
+        """The events of the server's moves, newest first."""
+        for action in self.actions:
+            if action.action in _MOVE_ACTIONS:
+                yield from self._events(action)
+
+    @property
+    def was_reverted(self) -> bool:
+        """Whether a revert of the last move has been asked for."""
+        return bool(self.last) and any(
+            action.action == instance_actions.REVERT_RESIZE and
+            action.start_time >= self.last.created_at
+            for action in self.actions)
+
+    @functools.cached_property
+    def open_steps(self) -> list['objects.InstanceActionEvent']:
+        """The events of the newest move that have begun and not finished."""
+        newest = [a for a in self.actions if a.action in _MOVE_ACTIONS][:1]
+        return [
+            event for action in newest for event in self._events(action)
+            if not event.finish_time]
+
+    def _events(
+        self, action: 'objects.InstanceAction',
+    ) -> list['objects.InstanceActionEvent']:
+        return sorted(
+            objects.InstanceActionEventList.get_by_action(
+                self.context, action.id),
+            key=lambda event: event.id, reverse=True)
+
+    def is_quiet(self, seconds: float) -> bool:
+        return all(
+            timeutils.is_older_than(changed_at(record), seconds)
+            for record in (self.instance, *self.active))
+
+    @functools.cached_property
+    def fingerprint(self) -> abc.Hashable:
+        """A value that changes with each step of a move, and each request."""
+        instance = self.instance
+        return (
+            instance.host, instance.vm_state, instance.task_state,
+            tuple((move.id, move.status) for move in self.migrations),
+            len(self.actions), tuple(event.id for event in self.open_steps))
