@@ -2,7 +2,7 @@
 """Keep a boot from binding a port that another server has just taken.
 
 Upstream checks that a user's port is free, and binds it some requests later.
-It would take the port from an attach that came in between, fail, and unbind it.
+It would take the port from an attach that came in between, then unbind it.
 """
 
 from collections import abc

@@ -59,7 +59,8 @@ _TWO_GUESTS = _(
     'repair goes on once only one host has a guest.')
 _NO_GUEST = _(
     'No host has a guest, so nothing was changed. Find out which has the '
-    'current disks. A hard reboot would use those on %(host)s.')
+    'current disks. A hard reboot would use those on %(host)s, and a rebuild '
+    'would replace them.')
 _DEFERRED = _(
     'An earlier move never ended. Repair it once the present resize has been '
     'confirmed or reverted.')
@@ -69,7 +70,8 @@ _REPAIRABLE = _(
 _VOLUMES = _(
     'These volumes may be attached to the wrong host, or to none: %s. Before '
     'the server is rebooted or started, stop it and run "nova-manage '
-    'volume_attachment refresh" for each.')
+    'volume_attachment refresh" for each. Cinder refuses that while the '
+    'volume has a second attachment.')
 
 
 def note(move: dead_moves.DeadMove) -> str:

@@ -57,6 +57,8 @@ class DeadMove:
     # None too for a server that is rightly on no host.
     home: str | None = None
     volumes: abc.Sequence[str] = ()
+    # What a server that is on no host still holds, after a failed unshelve.
+    unused: placement_api.Allocation | None = None
 
     @property
     def words(self) -> dict[str, testimony.Word]:
@@ -68,9 +70,8 @@ class DeadMove:
     @property
     def subjects(self) -> list['objects.Migration']:
         """The migrations to name in a report. A shelve has none."""
-        last = self.history and self.history.last
-        return list(self.migrations) or (
-            [last] if last and last.status in move_states.FAILED else [])
+        failed = self.history.failed if self.history else []
+        return list(self.migrations) or failed[-1:]
 
 
 def suspects(
@@ -97,6 +98,9 @@ def suspects(
         expected_attrs=[])
     signs.update(
         server.uuid for server in own if move_history.has_move_task(server))
+    found.update(
+        (server.uuid, (found.get(server.uuid), server.updated_at))
+        for server in own if server.vm_state == vm_states.ERROR)
     strangers = sorted({
         consumer for node in nodes for consumer in
         placement.consumers(node.uuid)} - {server.uuid for server in own})
@@ -134,8 +138,6 @@ class Judge:
         """
         try:
             history = self._read(server_id, has_new_task)
-            if not (history.migrations or history.has_move_task):
-                return None
             before = history.fingerprint
             move = self._judge(history, has_new_task)
             # The hosts answer in turn, so a step may have passed between them.
@@ -180,15 +182,17 @@ class Judge:
             return dataclasses.replace(
                 move, verdict=Verdict.DEFERRED, migrations=earlier,
             ) if earlier else None
+        unused, its_hosts = self._unused(history)
         if not (
-            holders or history.active or history.has_move_task or
+            holders or unused or history.active or history.has_move_task or
             history.has_failed
         ):
             return None
 
         answers = self._witnesses.ask(
-            self._context, instance, _hosts_to_ask(history, holders))
-        move = dataclasses.replace(move, answers=answers)
+            self._context, instance,
+            _hosts_to_ask(history, holders) | its_hosts)
+        move = dataclasses.replace(move, answers=answers, unused=unused)
         words = move.words
         if any(word.is_working for word in words.values()) or not (
             has_new_task or _has_stopped(history, answers)
@@ -198,7 +202,7 @@ class Judge:
         # Read again, as a sound move frees its source in its very last step.
         unsettled = _oldest_first(history.active, self._holders(holders))
         is_astray = bool(
-            unsettled or history.has_move_task or
+            unsettled or unused or history.has_move_task or
             (history.has_failed and self._is_astray(history, words)))
         move = dataclasses.replace(
             move, migrations=unsettled, volumes=move_volumes.in_doubt(history))
@@ -207,6 +211,17 @@ class Judge:
                 move, verdict=Verdict.VOLUMES) if move.volumes else None
         verdict, home = _decide(history, answers, words)
         return dataclasses.replace(move, verdict=verdict, home=home)
+
+    def _unused(
+        self, history: move_history.History,
+    ) -> tuple[placement_api.Allocation | None, set[str]]:
+        """The allocation of a server that is on no host, and where it is."""
+        if not history.is_on_no_host:
+            return None, set()
+        held = self._placement.allocation(history.instance.uuid)
+        nodes = objects.ComputeNodeList.get_all_by_uuids(
+            self._context, sorted(allocation_amounts.nodes(held.amounts)))
+        return held if nodes else None, {node.host for node in nodes}
 
     def _holders(
         self, moves: abc.Iterable['objects.Migration'],
@@ -224,10 +239,8 @@ class Judge:
         others = move_history.hosts_of(history.recent) - {
             instance.host, *history.evacuated_hosts}
         own = words.get(instance.host)
-        if any(
-            word.has_live_guest or (word.has_guest and own and (
-                not own.has_guest))
-            for host, word in words.items() if host in others
+        if (own and not own.has_guest) or any(
+            words[host].has_live_guest for host in others & words.keys()
         ):
             return True
         held = self._placement.allocation(instance.uuid).amounts
@@ -263,9 +276,7 @@ def _hosts_to_ask(
     history: move_history.History,
     holders: abc.Iterable['objects.Migration'],
 ) -> set[str]:
-    failed = [
-        move for move in history.recent if move.status in move_states.FAILED]
-    hosts = move_history.hosts_of([*history.active, *holders, *failed])
+    hosts = move_history.hosts_of([*history.active, *holders, *history.failed])
     hosts.update(step.host for step in _open_on_hosts(history))
     if history.instance.host:
         hosts.add(history.instance.host)

@@ -94,7 +94,7 @@ class Follow:
         vifs = self._host.network_api.get_instance_nw_info(
             server.context, instance, force_refresh=True)
         if self._last and self._last.is_live_migration:
-            self._give_back_vfs(vifs)
+            self._give_back_vfs(vifs, self._last)
         # Until now, these have shown the audit that the repair is unfinished.
         with port_client.reporting_outage():
             leftovers.delete_inactive_bindings(server.neutron.admin, ports)
@@ -178,7 +178,9 @@ class Follow:
         raise exception.PortUpdateFailed(
             port_id=port['id'], reason=_('the host has no free PCI device'))
 
-    def _give_back_vfs(self, vifs: model.NetworkInfo) -> None:
+    def _give_back_vfs(
+        self, vifs: model.NetworkInfo, migration: 'objects.Migration',
+    ) -> None:
         """The driver takes the VFs out of a guest before it migrates it."""
         context, instance = self._server.context, self._instance
         if instance.vm_state in _SAVED_GUEST:
@@ -186,7 +188,7 @@ class Follow:
         leaving = journal.leaving_port_ids(
             journal.rows_of(context, instance.uuid))
         vifs = model.NetworkInfo(v for v in vifs if v['id'] not in leaving)
-        if self._last.dest_compute == self._host.host:
+        if migration.dest_compute == self._host.host:
             self._host.driver.post_live_migration_at_destination(
                 context, instance, vifs)
         else:

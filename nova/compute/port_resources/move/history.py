@@ -17,10 +17,10 @@ from nova import objects
 from nova.objects import fields
 from nova.port_resources import move_states
 
-# A rebuild and a build share their task states with an evacuation and an
-# unshelve, so those are not listed.
+# An unshelve goes on in a build's task states, so those are not listed.
 _MOVE_TASKS = (
-    task_states.MIGRATING, *task_states.resizing_states,
+    task_states.MIGRATING, *task_states.rebuild_states,
+    *task_states.resizing_states,
     task_states.RESIZE_REVERTING, task_states.SHELVING,
     task_states.SHELVING_IMAGE_PENDING_UPLOAD,
     task_states.SHELVING_IMAGE_UPLOADING, task_states.SHELVING_OFFLOADING,
@@ -29,7 +29,8 @@ _MOVE_TASKS = (
 _MOVE_ACTIONS = (
     instance_actions.CONFIRM_RESIZE, instance_actions.EVACUATE,
     instance_actions.LIVE_MIGRATION, instance_actions.MIGRATE,
-    instance_actions.RESIZE, instance_actions.REVERT_RESIZE,
+    instance_actions.REBUILD, instance_actions.RESIZE,
+    instance_actions.REVERT_RESIZE,
     instance_actions.SHELVE, instance_actions.SHELVE_OFFLOAD,
     instance_actions.UNSHELVE)
 
@@ -113,8 +114,26 @@ class History:
             move for move in reversed(self.recent) if move.dest_compute), None)
 
     @property
+    def failed(self) -> list['objects.Migration']:
+        """A source that returns completes even an evacuation that has died."""
+        return [
+            move for move in self.recent
+            if move.status in move_states.FAILED or (
+                is_evacuation(move) and move.status == move_states.COMPLETED
+                and move.source_compute == self.instance.host)]
+
+    @property
     def has_failed(self) -> bool:
-        return bool(self.last and self.last.status in move_states.FAILED)
+        """Whether the last move went wrong, with a migration or without."""
+        return any(move is self.last for move in self.failed) or (
+            self.instance.vm_state == vm_states.ERROR and
+            any(step.result != 'Success' for step in self._newest_steps))
+
+    @property
+    def is_on_no_host(self) -> bool:
+        instance = self.instance
+        return not (instance.host or instance.task_state) and (
+            instance.vm_state != vm_states.BUILDING)
 
     @property
     def awaits_user(self) -> bool:
@@ -160,18 +179,21 @@ class History:
     @property
     def was_reverted(self) -> bool:
         """Whether a revert of the last move has been asked for."""
-        return bool(self.last) and any(
+        last = self.last
+        return last is not None and any(
             action.action == instance_actions.REVERT_RESIZE and
-            action.start_time >= self.last.created_at
+            action.start_time >= last.created_at
             for action in self.actions)
 
     @functools.cached_property
+    def _newest_steps(self) -> list['objects.InstanceActionEvent']:
+        newest = [a for a in self.actions if a.action in _MOVE_ACTIONS][:1]
+        return [event for action in newest for event in self._events(action)]
+
+    @property
     def open_steps(self) -> list['objects.InstanceActionEvent']:
         """The events of the newest move that have begun and not finished."""
-        newest = [a for a in self.actions if a.action in _MOVE_ACTIONS][:1]
-        return [
-            event for action in newest for event in self._events(action)
-            if not event.finish_time]
+        return [step for step in self._newest_steps if not step.finish_time]
 
     def _events(
         self, action: 'objects.InstanceAction',

@@ -135,11 +135,11 @@ class HostMoves:
             except lockutils.AcquireLockFailedException:
                 return
             move = judge.judge(server_id, has_new_task)
-            if server and not server.is_here and self._is_home(move):
+            if move and server and self._is_home(move) and not server.is_here:
                 follow.Follow(host, server, move).take_record()
                 # Until then, a reboot could make a guest on the other host.
                 move = judge.judge(server_id)
-            if server and self._is_home(move):
+            if move and server and self._is_home(move):
                 self._follow(server, move)
             elif move and move.verdict is Verdict.REPAIRABLE and not move.home:
                 settle.close(
@@ -157,7 +157,7 @@ class HostMoves:
         """
         def bring_network() -> None:
             move = self._judge(context).judge(instance.uuid, has_new_task=True)
-            if move and (self._is_home(move) or (
+            if move and move.history and (self._is_home(move) or (
                 move.verdict is Verdict.UNCLEAR and
                 whereabouts.awaits_first_start(move.history, move.words)
             )):
@@ -228,8 +228,8 @@ class HostMoves:
             context, placement_api.Placement(context, self._host.reportclient),
             testimony.Witnesses(self._host, even_if_down))
 
-    def _is_home(self, move: dead_moves.DeadMove | None) -> bool:
-        return bool(move and move.home == self._host.host)
+    def _is_home(self, move: dead_moves.DeadMove) -> bool:
+        return move.home == self._host.host
 
     def _have_repaired(
         self, context: nova_context.RequestContext, move: dead_moves.DeadMove,

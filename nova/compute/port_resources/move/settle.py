@@ -46,9 +46,9 @@ def keep_node(
     held = placement.allocation(instance.uuid)
     for migration in reversed(move.migrations):
         has_both_here = (
-            migration is move.history.last and
             migration.source_compute == migration.dest_compute and
-            not has_arrived(instance, migration))
+            not has_arrived(instance, migration) and
+            migration is move.history.last)
         if (has_both_here or node_id not in held.providers) and (
             node_id in placement.allocation(migration.uuid).providers
         ):
@@ -76,13 +76,16 @@ def close(
 ) -> None:
     """Free what the migrations hold, and end their records."""
     last = move.history and move.history.last
+    if move.unused:
+        # Not retried. A later generation would be that of a new unshelve.
+        placement.write(move.unused, port_demand.Amounts())
     for migration in move.migrations:
         _release(placement, migration.uuid)
         if instance and migration.status in move_states.ACTIVE:
             # Only a failed migration keeps its volumes in the audit's reports.
             is_done = (
-                migration is last and migration.is_live_migration and
-                has_arrived(instance, migration) and not move.volumes)
+                migration.is_live_migration and not move.volumes and
+                has_arrived(instance, migration) and migration is last)
             migration.status = (
                 move_states.COMPLETED if is_done else move_states.ERROR)
             migration.save()

@@ -135,7 +135,9 @@ class Witnesses:
                 context, host, instance.uuid, ANSWER_SECONDS)
         except exception.InstanceNotFound:
             raise
-        except (messaging.MessagingException, exception.NovaException) as error:
+        except (
+            messaging.MessagingException, exception.NovaException,
+        ) as error:
             LOG.warning(
                 'Host %s did not say what guest it has: %s', host, error,
                 instance=instance)

@@ -46,8 +46,9 @@ def in_doubt(history: move_history.History) -> list[str]:
 
     def is_doubtful(mapping: 'objects.BlockDeviceMapping') -> bool:
         changed = move_history.changed_at(mapping)
+        # A refresh that fails leaves the mapping without a connection.
         if mapping.created_at > step.start_time or (
-            refreshes and changed >= min(refreshes)
+            refreshes and changed >= min(refreshes) and mapping.connection_info
         ):
             return False
         # Most failures of a cold copy come before it touches a volume.

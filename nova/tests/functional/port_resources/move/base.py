@@ -75,8 +75,8 @@ class MoveTestCase(drift.DriftTestCase, vf_base.VFTestCase):
         path = self.useFixture(fixtures.TempDir()).join('connector.json')
         with open(path, 'w') as file:
             json.dump({'host': self.host()}, file)
-        self.assertEqual(0, manage.VolumeAttachmentCommands().refresh(
-            self.server['id'], volume_id, path))
+        return manage.VolumeAttachmentCommands().refresh(
+            self.server['id'], volume_id, path)
 
     def run_audit_command(self, wait=True, **kwargs):
         """The exit code and the report of nova-manage's audit."""
@@ -125,8 +125,8 @@ class CrashTestCase(MoveTestCase):
             [self.neutron.ml2.bindings(port)
              for port in self.neutron.ports_of(self.server)],
             {host: sorted(
-                device.address for device in
-                service.manager.rt.pci_tracker.pci_devs if device.instance_uuid)
+                each.address for each in
+                service.manager.rt.pci_tracker.pci_devs if each.instance_uuid)
              for host, service in self.computes.items()},
             {host: set(each.taps) for host, each in self.hypervisors.items()})
 

@@ -8,6 +8,8 @@ upstream's or of ours is covered without anybody listing it.
 import collections
 import contextlib
 import dataclasses
+import logging
+import re
 import unittest
 
 from oslo_concurrency import lockutils
@@ -22,7 +24,7 @@ CONF = nova.conf.CONF
 # For each move, the actions that come before it and its own.
 MOVES = {
     'live': ((), moves.LIVE),
-    'cold': ((), moves.COLD),
+    # With old rows it is a cold migration, which takes the very same steps.
     'resize': ((), moves.RESIZE),
     'confirm': ((moves.RESIZE,), ('confirmResize', None)),
     'revert': ((moves.RESIZE,), ('revertResize', None)),
@@ -54,8 +56,9 @@ class Case:
 class Outcome:
     fired: bool
     harms: list
-    # What differs in the books, or would do harm in a hard reboot.
-    unsound: list
+    differences: list
+    # What would do harm in a hard reboot.
+    hazards: list
     exit_code: int
     report: dict
     writes: list
@@ -91,11 +94,14 @@ def faults_in(case):
     outcome, found = run(case), []
     if outcome.exit_code not in (0, 3):
         found.append(f'The audit exits {outcome.exit_code}')
+    notes = [row['note'] or '' for row in outcome.report['drifts']]
     if outcome.exit_code == 0:
-        found += [f'The audit exits 0, but: {p}' for p in outcome.unsound]
+        found += [f'The audit exits 0, but: {p}' for p in outcome.hazards]
+    if all(note.startswith('These volumes') for note in notes):
+        found += [f'Not reported: {p}' for p in outcome.differences]
     if case.fault in BYSTANDERS:
         # Neither is a fault, so the move must simply succeed.
-        found += outcome.harms + outcome.unsound + outcome.report['drifts']
+        found += outcome.harms + notes
     elif outcome.harms:
         without = run(dataclasses.replace(case, audit_mode='off'))
         found += [
@@ -106,6 +112,9 @@ def faults_in(case):
 
 class _Trial(moves.MoveTestCase):
     def setUp(self):
+        # The tests' log formats every message, shown or not.
+        logging.disable(logging.INFO)
+        self.addCleanup(logging.disable, logging.NOTSET)
         super().setUp()
         self.flags(reclaim_instance_interval=10 ** 6)
         self.flags(audit_mode=self.case.audit_mode, group='port_resources')
@@ -119,6 +128,7 @@ class _Trial(moves.MoveTestCase):
         before, action = MOVES[case.move]
         if case.has_old_rows:
             self._add_old_rows()
+            action = moves.COLD if action == moves.RESIZE else action
         for each in before:
             self.move(self.server, *each)
         if case.move == 'evacuate':
@@ -134,9 +144,17 @@ class _Trial(moves.MoveTestCase):
             work.result(faults.PATIENCE)
         self._recover()
         exit_code, report = self.run_audit_command()
-        harms, waiting = self.harms()
+        # A cure that the audit prints must do no harm either.
+        if cure := re.search(r'set --state (\w+)", and repair', ' '.join(
+            row['note'] or '' for row in report['drifts']
+        )):
+            self._reset_state(cure[1])
+            self.audit(passes=2)
+            self.settle()
+            exit_code, report = self.run_audit_command()
+        harms, hazards = self.harms()
         self.outcomes.append(Outcome(
-            bool(rule and rule.hits), harms, self.differences() + waiting,
+            bool(rule and rule.hits), harms, self.differences(), hazards,
             exit_code, report,
             [(call.by, self._pattern(call)) for call in calls if call.writes]))
 
@@ -183,8 +201,8 @@ class _Trial(moves.MoveTestCase):
         rule.effect = note_and_die
         return rule
 
-    def _reset_state(self):
-        self.act(self.server, 'os-resetState', {'state': 'active'}, wait=False)
+    def _reset_state(self, state='active'):
+        self.act(self.server, 'os-resetState', {'state': state}, wait=False)
 
     def _soft_delete(self):
         def has_ended():

@@ -186,7 +186,12 @@ class VolumeTest(moves.CrashTestCase):
         self.assertVolumeIsReported()
         self.assertNotEqual([], self.harms()[1])
         self.move(self.server, 'os-stop')
-        self.refresh_volume(self.volume)
+        self.assertNotEqual(0, self.refresh_volume(self.volume))
+        self.assertReported(self.volume)
+        attachments = self.cinder.volume_to_attachment[self.volume]
+        for each in list(filter(self.cinder.host_of, attachments)):
+            del attachments[each]
+        self.assertEqual(0, self.refresh_volume(self.volume))
         self.assertEqual(([], []), self.harms())
         self.assertEqual(0, self.run_audit_command()[0])
 

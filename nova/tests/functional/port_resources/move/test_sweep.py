@@ -39,10 +39,7 @@ class SweepTest(testtools.TestCase):
     def test_live_migration(self):
         self.sweep('live')
 
-    def test_cold_migration(self):
-        self.sweep('cold')
-
-    def test_resize(self):
+    def test_resize_and_cold_migration(self):
         self.sweep('resize')
 
     def test_confirmation(self):
