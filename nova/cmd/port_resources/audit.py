@@ -23,6 +23,7 @@ _ADVICE = {
     Kind.FLAVOR: _('reported only: correct the allocation by hand'),
     Kind.WRONG_PF: _('detach and attach the port, or move the server'),
     Kind.NEVER_PLUGGED: _('detach the port, then attach it again'),
+    Kind.WRONG_HOST: _('detach and attach the port, or move the server'),
     Kind.NO_BINDING: _(
         "create a binding on the server's host, with Neutron's port bindings "
         "API"),

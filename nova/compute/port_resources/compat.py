@@ -42,6 +42,16 @@ def spawn_apart(
     return _start_thread(work, *args)
 
 
+def call_within(
+    seconds: float, work: abc.Callable[..., _Result], *args: object,
+) -> _Result:
+    """Run work that may never return, and that must not hold up an exit.
+
+    :raises: concurrent.futures.TimeoutError.
+    """
+    return _start_thread(work, *args).result(seconds)
+
+
 def wait_for_event(
     arrival: ty.Any, seconds: float,
 ) -> 'objects.InstanceExternalEvent | None':

@@ -38,6 +38,7 @@ class Kind(enum.Enum):
     ORPHANED_VF = 'orphaned-vf'
     UNCLAIMED_VF = 'unclaimed-vf'
     NO_BINDING = 'no-binding'
+    WRONG_HOST = 'wrong-host'
 
 
 IN_PLACEMENT = frozenset({Kind.SHORTFALL, Kind.SURPLUS, Kind.NO_ALLOCATION})
@@ -226,6 +227,12 @@ def _interfaces(state: server_state.ServerState) -> abc.Iterator[Finding]:
             continue
         if port_id in state.bindingless_port_ids:
             yield Finding(Kind.NO_BINDING, port_id)
+        elif port_id in plugged and port['device_id'] and (
+            port['binding:host_id'] != state.instance.host
+        ):
+            yield Finding(
+                Kind.WRONG_HOST, port_id, wanted=state.instance.host,
+                held=port['binding:host_id'] or None)
         elif not port.get('binding:host_id'):
             if port_id in state.unbound_port_ids - plugged:
                 yield Finding(Kind.STALE_VIF, port_id)

@@ -94,17 +94,6 @@ class HostAPI(upstream.NetworkAPI):
             _as_service(context), instance, host, teardown)
 
     @override
-    def _show_port(
-        self, context: nova_context.RequestContext, port_id: str,
-        neutron_client: neutron.ClientWrapper | None = None,
-        fields: list[str] | None = None,
-    ) -> port_demand.Port:
-        # An unbind does the same, to the keys that an admin has set.
-        if fields and constants.BINDING_PROFILE in fields:
-            neutron_client = neutron.get_client(context, admin=True)
-        return super()._show_port(context, port_id, neutron_client, fields)
-
-    @override
     def _delete_port_bindings(
         self, context: nova_context.RequestContext,
         ports: list[port_demand.Port], host: str,

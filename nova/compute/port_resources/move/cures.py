@@ -41,9 +41,17 @@ _REVERT = _(
     'repair again. Do not reboot the server before that has succeeded.')
 _OFFLOAD = _(
     'The offload of a shelved server has stopped, and its snapshot is '
-    'complete. Run "openstack server set --state error", and hard reboot the '
-    'server if %(host)s has its guest. Otherwise create a new server from the '
-    'snapshot or the boot volume.')
+    'complete. If %(host)s has the guest, run "openstack server set --state '
+    'error", and repair again. A hard reboot then starts it. Otherwise create '
+    'a new server from the snapshot or the boot volume.')
+_UNSHELVE = _(
+    'An unshelve has stopped. After a reset of its state the server could not '
+    'be unshelved, so create a new one from its snapshot or its boot volume.')
+_EVACUATION = _(
+    'An evacuation has stopped, and %(host)s does not answer. Set the server '
+    'to the state "error", and evacuate it again. Do not start nova-compute '
+    'on %(host)s first: Nova would take the evacuation for done, and give up '
+    'the disks there.')
 _STUCK = _(
     'Nothing is working on the move. Run "openstack server set --state '
     'error", and repair again.')
@@ -78,11 +86,18 @@ def note(move: dead_moves.DeadMove) -> str:
     sentences = []
     if move.verdict is not Verdict.VOLUMES:
         sentences += [
-            _describe(host, answer) for host, answer in move.answers.items()]
+            _describe(host, answer) for host, answer in move.answers.items()
+            if not _is_down_for_evacuation(move, host)]
         sentences.append(_cure(move))
     if move.volumes:
         sentences.append(_VOLUMES % ', '.join(move.volumes))
     return ' '.join(filter(None, sentences))
+
+
+def _is_down_for_evacuation(move: dead_moves.DeadMove, host: str) -> bool:
+    return bool(
+        move.history and move.history.being_evacuated == host and
+        move.answers.get(host) is testimony.Silence.NO_ANSWER)
 
 
 def _describe(host: str, answer: testimony.Word | testimony.Silence) -> str:
@@ -109,7 +124,11 @@ def _template(move: dead_moves.DeadMove) -> str:
     history = move.history
     assert history is not None
     instance = history.instance
+    if _is_down_for_evacuation(move, instance.host):
+        return _EVACUATION
     if move.verdict is Verdict.STUCK:
+        if instance.vm_state == vm_states.SHELVED_OFFLOADED:
+            return _UNSHELVE
         if instance.task_state == task_states.RESIZE_REVERTING:
             return _REVERT
         if instance.task_state == task_states.SHELVING_OFFLOADING:

@@ -246,6 +246,12 @@ class Judge:
         held = self._placement.allocation(instance.uuid).amounts
         if allocation_amounts.nodes(held) & node_ids(self._context, others):
             return True
+        if instance.host and any(
+            port.get(constants.BINDING_HOST_ID, instance.host) != instance.host
+            for port in self._neutron.ports_of(instance.uuid)
+            if port['id'] in {vif['id'] for vif in instance.get_network_info()}
+        ):
+            return True
         # This filter matches a binding of any status.
         return bool(others and self._neutron.find(
             'ports', 'device_id', [instance.uuid], fields=['id'],
@@ -300,7 +306,10 @@ def _has_stopped(
     The conductor may have it, or its next step may be waiting in a queue.
     """
     instance = history.instance
-    if testimony.Silence.NO_ANSWER in answers.values() or any(
+    if any(
+        answer is testimony.Silence.NO_ANSWER
+        for host, answer in answers.items() if host != history.being_evacuated
+    ) or any(
         isinstance(answers.get(step.host), testimony.Word)
         for step in _open_on_hosts(history)
     ):

@@ -158,6 +158,14 @@ class History:
         return has_move_task(self.instance)
 
     @property
+    def being_evacuated(self) -> str | None:
+        """The server's host, if an evacuation from it has not ended."""
+        return next((
+            move.source_compute for move in self.active
+            if is_evacuation(move) and
+            move.source_compute == self.instance.host), None)
+
+    @property
     def evacuated_hosts(self) -> set[str]:
         """The hosts that clean up after the server when they come back."""
         return {

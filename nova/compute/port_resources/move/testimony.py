@@ -8,8 +8,8 @@ import enum
 import typing as ty
 
 from oslo_log import log as logging
-import oslo_messaging as messaging
 
+from nova.compute.port_resources import compat
 from nova.compute.port_resources import rpcapi as series_rpcapi
 from nova.compute.port_resources import server as local_server
 from nova.compute import power_state
@@ -131,15 +131,15 @@ class Witnesses:
         ):
             return Silence.NO_ANSWER
         try:
-            fields = series_rpcapi.SeriesAPI().describe_guest(
+            # A call's own timeout does not cover a broker that is down.
+            fields = compat.call_within(
+                2 * ANSWER_SECONDS, series_rpcapi.SeriesAPI().describe_guest,
                 context, host, instance.uuid, ANSWER_SECONDS)
         except exception.InstanceNotFound:
             raise
-        except (
-            messaging.MessagingException, exception.NovaException,
-        ) as error:
+        except Exception as error:
             LOG.warning(
-                'Host %s did not say what guest it has: %s', host, error,
+                'Host %s did not say what guest it has: %r', host, error,
                 instance=instance)
             return Silence.NO_ANSWER
         return Word(**fields) if fields else Silence.CANNOT_SAY

@@ -211,12 +211,19 @@ class VolumeTest(moves.CrashTestCase):
         self.assertEqual(([], []), self.harms())
 
 
-class SecondEvacuationTest(moves.CrashTestCase):
-    def test_the_first_attempt_hides_and_holds_nothing(self):
+class EvacuationTest(moves.CrashTestCase):
+    def test_an_evacuation_that_is_being_scheduled_is_not_reported(self):
+        self.force_down('compute1')
+        pause = self.faults.pause('placement GET /allocation_candidates')
+        self.begin(('evacuate', {}))
+        pause.wait()
+        self.assertEqual(0, self.run_audit_command(wait=False)[0])
+
+    def test_a_first_attempt_that_died_hides_and_holds_nothing(self):
         self.force_down('compute1')
         self.crash(('evacuate', {}), 'driver spawn')
         self.restart_host('compute2')
-        self.assertReported('compute1 does not answer', repair=True)
+        self.assertReported('Do not start nova-compute', repair=True)
         self.reset_state('error')
         self.move(self.server, 'evacuate', {})
         self.audit(hosts=['compute2'])

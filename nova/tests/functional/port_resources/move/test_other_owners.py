@@ -51,6 +51,13 @@ class BindingTest(moves.MoveTestCase):
         self.settle()
         self.assertEqual({'trusted': True}, self.profile(self.vf))
 
+    def test_a_port_that_is_not_bound_on_the_servers_host_is_reported(self):
+        plain = self.assertAttaches(self.server, self.port())
+        self.neutron.update_port(plain, **{'binding:host_id': 'compute2'})
+        status, report = self.run_audit_command()
+        self.assertEqual((3, [('wrong-host', plain['id'])]), (status, [
+            (row['kind'], row['port']) for row in report['drifts']]))
+
     def test_a_port_without_a_binding_stops_no_other_servers_audit(self):
         other = self.boot(self.port(egress=10), host='compute1')
         self.shift(other, 'br-physnet0', 5)

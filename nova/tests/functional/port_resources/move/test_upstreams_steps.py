@@ -66,4 +66,7 @@ class UpstreamsStepsTest(moves.CrashTestCase):
         self.crash(moves.SHELVE, 'driver destroy')
         self.restart_without_destroying('compute1')
         self.assertAuditsChangeNothing(3, 'The offload of a shelved server')
-        self.assertIn(self.server['id'], self.hypervisors['compute1'].guests)
+        self.reset_state('error')
+        self.audit()
+        self.move(self.server, 'reboot', {'type': 'HARD'})
+        self.assertTakesPortsAgain('compute1')
