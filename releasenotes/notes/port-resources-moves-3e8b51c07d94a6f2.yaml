@@ -2,8 +2,9 @@
 features:
   - |
     The port resource audit reports a migration that a crash has cut short as
-    ``dead-move``, and repairs it where that is safe. The server then takes
-    ports and QoS policy changes again.
+    ``dead-move``, and repairs it if its hosts say that it has stopped and that
+    exactly one of them has the current guest. The server then takes ports and
+    QoS policy changes again.
 upgrade:
   - |
     A migration, a resize or a rebuild now waits for the server's attaches and

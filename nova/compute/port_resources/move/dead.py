@@ -90,7 +90,7 @@ def suspects(
     }):
         if move.status in move_states.ACTIVE:
             signs.add(move.instance_uuid)
-        elif move.dest_compute:
+        elif move.dest_compute or move_history.is_evacuation(move):
             found[move.instance_uuid] = (
                 found.get(move.instance_uuid), move.id, move.status)
     own = objects.InstanceList.get_by_filters(
@@ -239,7 +239,11 @@ class Judge:
         others = move_history.hosts_of(history.recent) - {
             instance.host, *history.evacuated_hosts}
         own = words.get(instance.host)
-        if (own and not own.has_guest) or any(
+        if own and not whereabouts.home(
+            instance.host, history.last, {instance.host: own},
+        ):
+            return True
+        if any(
             words[host].has_live_guest for host in others & words.keys()
         ):
             return True

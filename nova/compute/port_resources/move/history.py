@@ -125,7 +125,9 @@ class History:
     @property
     def has_failed(self) -> bool:
         """Whether the last move went wrong, with a migration or without."""
-        return any(move is self.last for move in self.failed) or (
+        return any(
+            move is self.last or is_evacuation(move) for move in self.failed
+        ) or (
             self.instance.vm_state == vm_states.ERROR and
             any(step.result != 'Success' for step in self._newest_steps))
 

@@ -117,7 +117,7 @@ class HostMoves:
 
         for server_id in sorted(unsettled):
             undo.attempt(audit_server, server_id)
-        undo.attempt(left_behind.report_guests, host, context)
+        undo.attempt(left_behind.report_guests, host, context, unsettled)
         return unsettled
 
     def repair(

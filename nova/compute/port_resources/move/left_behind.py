@@ -2,6 +2,7 @@
 """Find what failed moves have left on a host that does not have the server."""
 
 import collections
+from collections import abc
 import contextlib
 
 from oslo_log import log as logging
@@ -52,8 +53,9 @@ def clean_up(
 
 def report_guests(
     host: testimony.Host, context: nova_context.RequestContext,
+    unsettled: abc.Set[str],
 ) -> None:
-    """Log each guest that a failed move has left here.
+    """Log each guest that a failed move has left here, once it is settled.
 
     It is never destroyed, because it may have the only sound copy of the
     server's disks.
@@ -62,7 +64,7 @@ def report_guests(
     with contextlib.suppress(NotImplementedError):
         others.update(host.driver.list_instance_uuids())
     others -= set(objects.InstanceList.get_uuids_by_host(context, host.host))
-    for server_id in sorted(others):
+    for server_id in sorted(others - unsettled):
         if not objects.MigrationList.get_by_filters(context, {
             'instance_uuid': server_id, 'host': host.host,
             'status': move_states.FAILED,

@@ -8,13 +8,18 @@ So a volume is in doubt from the first of those steps to the last.
 
 from nova.compute import instance_actions
 from nova.compute.port_resources.move import history as move_history
+from nova.compute import vm_states
 from nova import objects
 from nova.port_resources import move_states
 
-_COLD_COPY = 'compute_resize_instance'
-_REPLACING = frozenset({
-    _COLD_COPY, 'compute_finish_resize', 'compute_finish_revert_resize',
-    'compute_pre_live_migration', 'compute_revert_resize'})
+_LIVE_START = 'compute_pre_live_migration'
+_MID_MOVE = frozenset({
+    _LIVE_START, 'compute_finish_resize', 'compute_finish_revert_resize',
+    'compute_resize_instance', 'compute_revert_resize'})
+# These replace the attachments within one step, which most failures precede.
+_SELF_CONTAINED = frozenset({
+    'compute_rebuild_instance', 'compute_shelve_instance',
+    'compute_shelve_offload_instance', 'compute_unshelve_instance'})
 # Once one of these has succeeded, each volume has its right attachment.
 _CONCLUDING = frozenset({
     'compute_finish_resize', 'compute_finish_revert_resize',
@@ -25,11 +30,8 @@ _AFTER_SOURCE = 'compute_post_live_migration_at_destination'
 
 def in_doubt(history: move_history.History) -> list[str]:
     """The ids of the volumes, unless an operator has refreshed them since."""
-    last = history.last
-    if last is None or (
-        move_states.phase(last.status) is move_states.Phase.ROLLED_BACK
-    ):
-        return []
+    if history.instance.vm_state == vm_states.SHELVED_OFFLOADED:
+        return []  # An unshelve makes each attachment anew.
     mappings = [
         mapping for mapping in
         objects.BlockDeviceMappingList.get_by_instance_uuid(
@@ -51,10 +53,12 @@ def in_doubt(history: move_history.History) -> list[str]:
             refreshes and changed >= min(refreshes) and mapping.connection_info
         ):
             return False
-        # Most failures of a cold copy come before it touches a volume.
-        return not (
-            step.event == _COLD_COPY and step.result == 'Error' and
-            changed < step.start_time)
+        # A cold copy that fails has most often not come to the volumes either.
+        if step.event in _SELF_CONTAINED or (
+            step.event == 'compute_resize_instance' and step.result == 'Error'
+        ):
+            return bool(changed >= step.start_time)
+        return True
 
     return sorted(m.volume_id for m in mappings if is_doubtful(m))
 
@@ -62,11 +66,17 @@ def in_doubt(history: move_history.History) -> list[str]:
 def _unconcluded_step(
     history: move_history.History,
 ) -> 'objects.InstanceActionEvent | None':
+    last = history.last
+    is_rolled_back = last and (
+        move_states.phase(last.status) is move_states.Phase.ROLLED_BACK)
     for step in history.steps():
+        has_succeeded = step.result == 'Success'
         if step.event == _AFTER_SOURCE or (
-            step.event in _CONCLUDING and step.result == 'Success'
-        ):
+            step.event in _CONCLUDING and has_succeeded
+        ) or (step.event == _LIVE_START and is_rolled_back):
             break
-        if step.event in _REPLACING:
+        if step.event in _MID_MOVE or (
+            step.event in _SELF_CONTAINED and not has_succeeded
+        ):
             return step
     return None

@@ -3,16 +3,19 @@
 
 import io
 import json
+import os
 from unittest import mock
 
 import fixtures
 from lxml import etree
 from oslo_utils.fixture import uuidsentinel as uuids
 
+from nova.compute import power_state
 from nova.tests import fixtures as nova_fixtures
 from nova.tests.fixtures import libvirt as fakelibvirt
 from nova.tests.functional.port_resources.fixtures import placement
 from nova.tests.functional.port_resources.vf_claim import base as vf
+from nova.virt.libvirt import utils as libvirt_utils
 
 LINKS = vf.LINKS['compute1']
 _NETDEV = (
@@ -204,3 +207,28 @@ def _address(element):
         int(element.get(part), 16)
         for part in ('domain', 'bus', 'slot', 'function'))
     return f'{domain:04x}:{bus:02x}:{slot:02x}.{function:x}'
+
+
+class MoveProbeTest(LibvirtTestCase):
+    def test_the_host_tells_of_a_job_and_of_disks_that_are_set_aside(self):
+        server = self.boot()
+        (domain,) = self.connection._vms.values()
+        folder = libvirt_utils.get_instance_path(self.instance(server))
+
+        def word():
+            return self.computes['compute1'].manager.port_moves.describe_guest(
+                self.cell_context(), server['id'])
+
+        idle = {'is_working': False, 'power_state': power_state.RUNNING,
+                'disks_set_aside': False}
+        self.assertEqual(idle, word())
+        for job, is_working in ((fakelibvirt.VIR_DOMAIN_JOB_UNBOUNDED, True),
+                                (fakelibvirt.VIR_DOMAIN_JOB_FAILED, False)):
+            with mock.patch.object(domain, 'jobStats', lambda j=job: {
+                'type': j,
+            }):
+                self.assertEqual(is_working, word()['is_working'])
+        with mock.patch.object(domain, 'isPersistent', lambda: False):
+            self.assertTrue(word()['is_working'])
+        os.makedirs(f'{folder}_resize')
+        self.assertEqual({**idle, 'disks_set_aside': True}, word())
