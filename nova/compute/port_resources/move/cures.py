@@ -60,8 +60,8 @@ _FIRST_START = _(
     'reboot starts the server on that copy, and brings its ports along.')
 _SET_ASIDE = _(
     "The server's disks may be only on %(source)s, so do not reboot it yet. "
-    'Give their folder there its name back, without "_resize", and repair '
-    'again.')
+    'If its "_resize" folder there has the current disks, give that folder '
+    'its old name back, and repair again.')
 _TWO_GUESTS = _(
     'More than one guest may have current data, so nothing was changed. The '
     'repair goes on once only one host has a guest.')

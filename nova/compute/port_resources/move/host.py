@@ -22,6 +22,7 @@ from nova.compute.port_resources.move import whereabouts
 from nova.compute.port_resources.move import work as service_work
 from nova.compute.port_resources import rpcapi as series_rpcapi
 from nova.compute.port_resources import server as local_server
+from nova.compute import vm_states
 import nova.conf
 from nova import context as nova_context
 from nova import exception
@@ -182,14 +183,21 @@ class HostMoves:
 
         :param task: the task state that the step needs, if any.
         """
+        def has_lost_task() -> bool:
+            server = objects.Instance.get_by_uuid(
+                context, migration.instance_uuid, expected_attrs=[])
+            # No repair touches a server for as long as it is resized.
+            return server.task_state != task and (
+                server.vm_state != vm_states.RESIZED)
+
         def is_given_up() -> bool:
-            return any(
-                stored.status in move_states.FAILED or (task and (
-                    task != objects.Instance.get_by_uuid(
-                        context, stored.instance_uuid, expected_attrs=[],
-                    ).task_state))
-                for stored in move_history.migrations(
-                    context, uuid=migration.uuid))
+            with contextlib.suppress(exception.InstanceNotFound):
+                return any(
+                    stored.status in move_states.FAILED or (
+                        task and has_lost_task())
+                    for stored in move_history.migrations(
+                        context, uuid=migration.uuid))
+            return False
 
         if not undo.attempt(is_given_up):
             return False

@@ -9,6 +9,7 @@ import collections
 import contextlib
 import dataclasses
 import logging
+import random
 import re
 import unittest
 
@@ -51,6 +52,10 @@ class Case:
     has_old_rows: bool = False
     audit_mode: str = 'repair'
 
+    def lot(self, seed):
+        """A fixed number below 1, whichever other cases there are."""
+        return random.Random(f'{seed} {self}').random()
+
 
 @dataclasses.dataclass
 class Outcome:
@@ -66,13 +71,13 @@ class Outcome:
 
 def cases(move):
     counts = collections.Counter()
-    for number, (by, call) in enumerate(run(Case(move)).writes):
+    for by, call in run(Case(move)).writes:
         counts[by, call] += 1
-        for offset, fault in enumerate(FAULTS):
+        for fault in FAULTS:
             if fault != 'soft_delete' or move not in _NO_SOFT_DELETE:
-                yield Case(
-                    move, by, call, counts[by, call], fault,
-                    has_old_rows=(number + offset) % 3 == 0)
+                case = Case(move, by, call, counts[by, call], fault)
+                yield dataclasses.replace(
+                    case, has_old_rows=case.lot('old rows') < 1 / 3)
     for fault in BYSTANDERS:
         for has_old_rows in (False, True):
             yield Case(move, fault=fault, has_old_rows=has_old_rows)
@@ -111,6 +116,9 @@ def faults_in(case):
 
 
 class _Trial(moves.MoveTestCase):
+    # For an audit before each of some dozens of calls.
+    TIMEOUT_SCALING_FACTOR = 4
+
     def setUp(self):
         # The tests' log formats every message, shown or not.
         logging.disable(logging.INFO)

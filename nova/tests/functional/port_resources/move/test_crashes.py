@@ -23,6 +23,15 @@ class SourceCrashTest(moves.CrashTestCase):
         self.assertEqual(set(), self.hypervisors['compute2'].taps)
         self.assertTakesPortsAgain('compute1')
 
+    def test_a_resize_on_one_host_goes_back_to_the_old_flavor(self):
+        self.flags(allow_resize_to_same_host=True)
+        self.force_down('compute2')
+        self.crash(moves.RESIZE, 'driver copy_disks')
+        self.restart_host('compute1')
+        self.audit(hosts=['compute1'])
+        self.assertSound(self.kept, self.vf, host='compute1')
+        self.assertEqual(([], []), self.harms())
+
     def test_a_refresh_while_neutron_binds_again_loses_no_vif(self):
         self.crash(moves.LIVE, 'driver live_migration')
         port = {**self.neutron.port(self.kept['id']),

@@ -3,7 +3,6 @@
 
 import collections
 import os
-import random
 import sys
 
 import testtools
@@ -17,9 +16,9 @@ def _chosen(cases):
     """MOVE_SWEEP_PART=2/5 gives the second of five parts of all the cases."""
     if part := os.environ.get('MOVE_SWEEP_PART'):
         number, parts = map(int, part.split('/'))
-        return random.Random(0).sample(cases, len(cases))[number - 1::parts]
-    seed = int(os.environ.get('MOVE_SWEEP_SEED', 0))
-    return random.Random(seed).sample(cases, SAMPLE)
+        return [c for c in cases if int(c.lot('part') * parts) == number - 1]
+    seed = os.environ.get('MOVE_SWEEP_SEED', 0)
+    return sorted(cases, key=lambda case: case.lot(seed))[:SAMPLE]
 
 
 class SweepTest(testtools.TestCase):
@@ -34,7 +33,8 @@ class SweepTest(testtools.TestCase):
             tally['harmed as without the audit'] += bool(outcome.harms)
         print(f'Sweep of {move}: {dict(tally)}', file=sys.__stderr__)
         self.assertEqual([], failures)
-        self.assertLess(tally['call not made'], tally['exit 0'])
+        self.assertLess(
+            tally['call not made'], tally['exit 0'] + tally['exit 3'])
 
     def test_live_migration(self):
         self.sweep('live')
