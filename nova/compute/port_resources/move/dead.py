@@ -135,6 +135,7 @@ class Judge:
 
         :param has_new_task: the task state is that of a later request, which
             is waiting for the caller.
+        :raises: InstanceNotFound, only with ``has_new_task``.
         """
         try:
             history = self._read(server_id, has_new_task)
@@ -147,6 +148,8 @@ class Judge:
                 return DeadMove(server_id, Verdict.ALIVE, history)
             return move
         except exception.InstanceNotFound:
+            if has_new_task:
+                raise
             held = self._holders(move_history.migrations(
                 self._context, instance_uuid=server_id))
             return DeadMove(

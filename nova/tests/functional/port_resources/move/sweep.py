@@ -157,8 +157,7 @@ class _Trial(moves.MoveTestCase):
             row['note'] or '' for row in report['drifts']
         )):
             self._reset_state(cure[1])
-            self.audit(passes=2)
-            self.settle()
+            self._audit_and_track()
             exit_code, report = self.run_audit_command()
         harms, hazards = self.harms()
         self.outcomes.append(Outcome(
@@ -265,6 +264,9 @@ class _Trial(moves.MoveTestCase):
         self.deliver_events()
         # Only after this long is a move that the conductor has given up dead.
         self.advance_time(CONF.long_rpc_timeout + 1)
+        self._audit_and_track()
+
+    def _audit_and_track(self):
         self.audit(passes=2)
         self.settle()
         self._run_trackers(self.HOSTS)
