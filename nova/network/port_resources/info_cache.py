@@ -8,10 +8,12 @@ import dataclasses
 import typing as ty
 
 from oslo_concurrency import lockutils
+from oslo_log import log as logging
 from typing_extensions import override
 
 from nova.compute import utils as compute_utils
 from nova import context as nova_context
+from nova import exception
 from nova.network import model
 from nova.network import neutron
 from nova.network.port_resources import cache_refresh
@@ -21,6 +23,8 @@ from nova.network.port_resources import port_origin
 from nova.network.port_resources import upstream
 from nova import objects
 from nova.port_resources import demand as port_demand
+
+LOG = logging.getLogger(__name__)
 
 Resource = dict[str, ty.Any]
 # Starts a function in another thread.
@@ -200,7 +204,14 @@ class VifCache:
         # this server's lock.
         if ahead is None or ahead.cancel():
             return Snapshot({})
-        return ahead.result()
+        try:
+            return ahead.result()
+        except exception.PortServiceUnavailable:
+            raise
+        except Exception:
+            # It was a guess at what would be needed, and only saves time.
+            LOG.exception('Could not read ahead.', instance=self._instance)
+            return Snapshot({})
 
     def _read(
         self, known: Snapshot, ports: abc.Sequence[port_demand.Port],

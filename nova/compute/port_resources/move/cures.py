@@ -62,9 +62,9 @@ _SET_ASIDE = _(
     "The server's disks may be only on %(source)s, so do not reboot it yet. "
     'If its "_resize" folder there has the current disks, give that folder '
     'its old name back, and repair again.')
-_TWO_GUESTS = _(
-    'More than one guest may have current data, so nothing was changed. The '
-    'repair goes on once only one host has a guest.')
+_TWO_COPIES = _(
+    'More than one copy of the server may have current data, so nothing was '
+    'changed. The repair goes on once there is only one.')
 _NO_GUEST = _(
     'No host has a guest, so nothing was changed. Find out which has the '
     'current disks. A hard reboot would use those on %(host)s, and a rebuild '
@@ -139,7 +139,7 @@ def _template(move: dead_moves.DeadMove) -> str:
     if move.verdict is Verdict.UNCLEAR:
         guests = [word for word in move.words.values() if word.has_guest]
         if len(guests) > 1 or any(word.has_live_guest for word in guests):
-            return _TWO_GUESTS
+            return _TWO_COPIES
         if whereabouts.awaits_first_start(history, move.words):
             return _FIRST_START
         return _SET_ASIDE if guests else _NO_GUEST

@@ -192,7 +192,7 @@ class History:
         last = self.last
         return last is not None and any(
             action.action == instance_actions.REVERT_RESIZE and
-            action.start_time >= last.created_at
+            action.created_at >= last.created_at
             for action in self.actions)
 
     @functools.cached_property

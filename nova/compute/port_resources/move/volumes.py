@@ -40,16 +40,17 @@ def in_doubt(history: move_history.History) -> list[str]:
     step = _unconcluded_step(history) if mappings else None
     if step is None:
         return []
+    # Unlike a step's start, these times are not set by a compute's clock.
     refreshes = [
-        action.start_time for action in history.actions
+        action.created_at for action in history.actions
         if action.action ==
         instance_actions.NOVA_MANAGE_REFRESH_VOLUME_ATTACHMENT and
-        action.start_time >= step.start_time]
+        action.created_at >= step.created_at]
 
     def is_doubtful(mapping: 'objects.BlockDeviceMapping') -> bool:
         changed = move_history.changed_at(mapping)
         # A refresh that fails leaves the mapping without a connection.
-        if mapping.created_at > step.start_time or (
+        if mapping.created_at > step.created_at or (
             refreshes and changed >= min(refreshes) and mapping.connection_info
         ):
             return False
@@ -57,7 +58,7 @@ def in_doubt(history: move_history.History) -> list[str]:
         if step.event in _SELF_CONTAINED or (
             step.event == 'compute_resize_instance' and step.result == 'Error'
         ):
-            return bool(changed >= step.start_time)
+            return bool(changed >= step.created_at)
         return True
 
     return sorted(m.volume_id for m in mappings if is_doubtful(m))

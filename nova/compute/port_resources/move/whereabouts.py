@@ -26,10 +26,15 @@ def home(
     if last and move_history.is_cold(last):
         source, destination = last.source_compute, last.dest_compute
         old = words.get(source, testimony.Word())
+        is_elsewhere = source != destination
+        if is_elsewhere and old.has_live_guest:
+            # It was started in the middle of the copy, on other disks.
+            if old.disks_set_aside:
+                return None
         # A cold migration leaves the source its stopped guest. That is the
         # old copy once the destination has taken over, and it cannot start
         # while its disks are set aside.
-        if source != destination and not old.has_live_guest and (
+        elif is_elsewhere and (
             (recorded == destination and destination in holders) or
             _is_set_aside(old, last)
         ):
