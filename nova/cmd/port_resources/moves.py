@@ -12,7 +12,6 @@ from nova.cmd.port_resources import output
 from nova.compute.port_resources.audit import survey as server_survey
 from nova.compute.port_resources.move import cures
 from nova.compute.port_resources.move import dead as dead_moves
-from nova.compute.port_resources.move import history as move_history
 from nova.compute.port_resources.move import testimony
 from nova.compute.port_resources import rpcapi as series_rpcapi
 from nova import context as nova_context
@@ -87,6 +86,7 @@ class MoveAudit:
 
 def _host_of(move: dead_moves.DeadMove) -> str:
     """The host that has the guest, or else one that has had the server."""
-    return move.home or (move.history and move.history.instance.host) or min(
-        move.words or move_history.hosts_of(move.migrations[-1:]) or
-        move.answers, default='')
+    recorded = move.history.instance.host if move.history else None
+    sources = [each.source_compute for each in move.migrations]
+    return next(filter(None, (
+        move.home, recorded, *move.words, *sources, *move.answers)), '')

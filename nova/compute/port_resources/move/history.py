@@ -170,9 +170,13 @@ class History:
     @property
     def evacuated_hosts(self) -> set[str]:
         """The hosts that clean up after the server when they come back."""
-        return {
-            move.source_compute for move in self.migrations
-            if move.status == move_states.EVACUATED} - {self.instance.host}
+        hosts: set[str] = set()
+        for move in self.migrations:
+            # A host that takes part in a later move has come back.
+            hosts -= hosts_of([move])
+            if move.status == move_states.EVACUATED:
+                hosts.add(move.source_compute)
+        return hosts - {self.instance.host}
 
     @functools.cached_property
     def actions(self) -> list['objects.InstanceAction']:

@@ -58,6 +58,12 @@ class StillRunningTest(moves.CrashTestCase):
         self.audit(hosts=['compute1'])
         self.assertTakesPortsAgain('compute2')
 
+    def test_a_host_that_was_once_evacuated_is_asked_like_any_other(self):
+        self.add_migration('done', 'compute2', 'compute1')
+        self.crash(moves.LIVE, 'driver copy_memory', after=True)
+        self.restart_host('compute1')
+        self.assertSound(self.kept, self.vf, host='compute2')
+
     def test_a_second_move_does_not_start_beside_it(self):
         self.flags(move_wait_timeout=1, group='port_resources')
         pause = self.reset_during(moves.LIVE, 'driver copy_memory')
