@@ -78,8 +78,8 @@ _REPAIRABLE = _(
 _VOLUMES = _(
     'These volumes may be attached to the wrong host, or to none: %s. Before '
     'the server is rebooted or started, stop it and run "nova-manage '
-    'volume_attachment refresh" for each. Cinder refuses that while the '
-    'volume has a second attachment.')
+    'volume_attachment refresh" for each. Check first that Cinder has no '
+    'second attachment of the volume, or the refresh fails.')
 
 
 def note(move: dead_moves.DeadMove) -> str:

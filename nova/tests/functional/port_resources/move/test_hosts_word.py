@@ -192,14 +192,20 @@ class VolumeTest(moves.CrashTestCase):
         self.assertVolumeIsReported()
         self.assertNotEqual([], self.harms()[1])
         self.move(self.server, 'os-stop')
-        self.assertNotEqual(0, self.refresh_volume(self.volume))
-        self.assertReported(self.volume)
         attachments = self.cinder.volume_to_attachment[self.volume]
-        for each in list(filter(self.cinder.host_of, attachments)):
-            del attachments[each]
+        for each in list(attachments):
+            if self.cinder.host_of(each) == 'compute1':
+                del attachments[each]
         self.assertEqual(0, self.refresh_volume(self.volume))
         self.assertEqual(([], []), self.harms())
         self.assertEqual(0, self.run_audit_command()[0])
+
+    def test_a_refresh_that_cinder_refuses_does_not_end_the_report(self):
+        self.crash(moves.LIVE, 'driver copy_memory')
+        self.restart_host('compute1')
+        self.move(self.server, 'os-stop')
+        self.assertNotEqual(0, self.refresh_volume(self.volume))
+        self.assertReported(self.volume)
 
     def test_a_resize_that_has_deleted_the_attachment_is_reported(self):
         self.crash(moves.RESIZE, 'cinder attachment_delete', after=True)
@@ -221,7 +227,7 @@ class EvacuationTest(moves.CrashTestCase):
     def test_an_evacuation_that_is_being_scheduled_is_not_reported(self):
         self.force_down('compute1')
         pause = self.faults.pause('placement GET /allocation_candidates')
-        self.begin(('evacuate', {}))
+        self.act(self.server, 'evacuate', {}, wait=False)
         pause.wait()
         self.assertEqual(0, self.run_audit_command(wait=False)[0])
 
