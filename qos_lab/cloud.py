@@ -19,6 +19,7 @@ import ipaddress
 import itertools
 import json
 import subprocess
+import sys
 import time
 import typing as ty
 import uuid
@@ -297,6 +298,16 @@ class Cloud:
         status = commands.nova_manage(home, self.lab.state, 'nova-status')
         return processes.run(home, [*status, *args])
 
+    def openstack(self, *args: str) -> subprocess.CompletedProcess[str]:
+        """Run the ``openstack`` command as the member."""
+        home = self.lab.folder
+        return processes.run(
+            home,
+            [processes.console_script(sys.executable, 'openstack'), *args],
+            OS_CLIENT_CONFIG_FILE=str(home.clouds_yaml),
+            OS_CLOUD='lab-member',
+        )
+
     # Looking
 
     def server(self, server: str) -> rest.Json:
@@ -304,6 +315,15 @@ class Cloud:
 
     def port(self, port: str) -> rest.Json:
         return dict(self.admin.neutron.get(f'/ports/{port}')['port'])
+
+    def bindings(self, *ports: str) -> dict[tuple[str, str], rest.Json]:
+        """Map each port and host to the binding, active or not."""
+        neutron = self.admin.neutron
+        return {
+            (port, binding['host']): binding
+            for port in ports
+            for binding in neutron.get(f'/ports/{port}/bindings')['bindings']
+        }
 
     def migrations(self, server: str) -> list[rest.Json]:
         """List a server's moves, the newest first."""

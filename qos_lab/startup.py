@@ -21,6 +21,7 @@ from qos_lab.real import bandwidth
 from qos_lab.real import cables
 from qos_lab.real import guest_image
 from qos_lab.real import layout
+from qos_lab.real import ssh
 
 Progress = abc.Callable[[str], None]
 
@@ -89,6 +90,13 @@ class Startup:
         return names
 
     def _start_real_parts(self) -> None:
+        if ssh.is_installed(self._home):
+            ssh.make_keys(self._home)
+        else:
+            self._say(
+                'warning: the hosts lack SSH, so a cold migration or a resize '
+                'will fail. Run "qos-lab install-real", then "down" and "up"'
+            )
         for name in self._launch(layout.PROCESSES):
             booted = functools.partial(milestones.reached, self._home, name)
             self._wait_for(name, booted)

@@ -3,14 +3,11 @@
 
 import re
 import shlex
-import subprocess
-import sys
 import time
 
 from qos_lab import cloud
 from qos_lab import errors
 from qos_lab import links
-from qos_lab import processes
 from qos_lab.demo import screen
 
 # Time for work that no reply waits for, such as a detach.
@@ -28,7 +25,7 @@ class Stage:
         arguments = shlex.split(command)
         if 'create' in arguments:
             arguments += ['-f', 'value', '-c', 'id']
-        done = self._run_client(arguments)
+        done = self.cloud.openstack(*arguments)
         if done.returncode:
             self.screen.output(done.stderr)
         if refused is None and done.returncode:
@@ -40,18 +37,6 @@ class Stage:
                 f'"openstack {command}" should have been refused with '
                 f'HTTP {refused}'
             )
-
-    def _run_client(
-        self, arguments: list[str]
-    ) -> subprocess.CompletedProcess[str]:
-        home = self.cloud.lab.folder
-        client = processes.console_script(sys.executable, 'openstack')
-        return processes.run(
-            home,
-            [client, *arguments],
-            OS_CLIENT_CONFIG_FILE=str(home.clouds_yaml),
-            OS_CLOUD='lab-member',
-        )
 
     def nova_manage(self, command: str, exits: int) -> None:
         self.screen.command(f'nova-manage {command}')

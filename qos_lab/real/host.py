@@ -11,6 +11,7 @@ from qos_lab import topology
 from qos_lab.real import layout
 from qos_lab.real import ovn
 from qos_lab.real import relay
+from qos_lab.real import ssh
 from qos_lab.real import supervisor
 
 # There is no kvm among them, so a guest is the same on every machine.
@@ -37,7 +38,14 @@ auth_unix_rw = "none"
 log_outputs = "3:stderr"
 """
 # libvirtd looks up Debian's user for QEMU before it reads qemu.conf.
-_PASSWD = 'root:x:0:0::/root:/bin/sh\nlibvirt-qemu:x:64055:64055::/:\n'
+# Root's home is not the machine's, whose ~/.ssh a login would read.
+_PASSWD = """\
+root:x:0:0::/run:/bin/sh
+libvirt-qemu:x:64055:64055::/:
+sshd:x:64056:64056::/run/sshd:
+"""
+# sshd refuses even a key if the machine has locked root's account.
+_SHADOW = 'root:*:::::::\n'
 _GROUP = 'root:x:0:\nkvm:x:64054:\nlibvirt-qemu:x:64055:\n'
 
 
@@ -55,6 +63,8 @@ def boot(
     relay.start_inside(state, daemons)
     daemons.start('virtlogd')
     daemons.start('libvirtd', '--listen')
+    if ssh.is_installed(home):
+        ssh.start(home, host, daemons)
     ovn.start_chassis(home, state, host, daemons)
     daemons.wait_for_sockets(
         ['/run/libvirt/virtlogd-sock', '/run/libvirt/libvirt-sock']
@@ -117,6 +127,7 @@ def _mount_configuration(
     names = [f'{layout.address(each)} {each}\n' for each in topology.HOSTS]
     for name, text in {
         'passwd': _PASSWD,
+        'shadow': _SHADOW,
         'group': _GROUP,
         'hosts': ''.join([f'{topology.ADDRESS} localhost\n', *names]),
         'nsswitch.conf': 'passwd: files\ngroup: files\nhosts: files\n',

@@ -3,7 +3,8 @@
 
 Open vSwitch and OVN come from Debian 13, because Debian 12's OVN keeps only
 one port's queue. They are unpacked with their own libraries and are not
-installed, so the machine gains no switch.
+installed, so the machine gains no switch. OpenSSH is unpacked in the same way,
+because installing its server would start it on the machine.
 """
 
 from collections import abc
@@ -18,6 +19,7 @@ import sys
 import tempfile
 
 from qos_lab import errors
+from qos_lab.real import layout
 from qos_lab.real import parts
 
 _RELEASE = 'trixie'
@@ -43,6 +45,8 @@ _SWITCH_PROGRAMS = (
     'ovsdb-server',
     'ovsdb-tool',
 )
+_SSH_PACKAGES = ('openssh-client', 'openssh-server')
+_SSH_PROGRAMS = ('ssh-keygen', 'sshd', 'sshd-auth', 'sshd-session')
 _KERNEL_PACKAGE = 'linux-image-cloud-amd64'
 _BINDING = 'libvirt-python>=9.0.0'
 # The binding has no wheels, so it is compiled against the machine's libvirt.
@@ -71,6 +75,9 @@ def install(progress: abc.Callable[[str], None], servers: bool) -> None:
         if not unpacked.complete.exists():
             progress(f'Unpacking OVN and a guest kernel in {unpacked.root}')
             _unpack(unpacked)
+        if not unpacked.ssh.complete.exists():
+            progress(f'Unpacking OpenSSH in {unpacked.ssh.root}')
+            _unpack_ssh(unpacked.ssh)
     progress('The real lab has all that it needs.')
 
 
@@ -97,12 +104,30 @@ def _unpack(unpacked: parts.Unpacked) -> None:
     )
 
 
+def _unpack_ssh(unpacked: parts.Unpacked) -> None:
+    unpacked.root.mkdir(exist_ok=True)
+    _extract(unpacked, _SSH_PACKAGES, _SSH_PROGRAMS)
+    # Without these options, both would use the machine's own SSH set-up.
+    _write_launcher(unpacked, 'ssh', '-F', layout.SSH_CLIENT_CONFIG)
+    _write_launcher(unpacked, 'scp', '-S', str(unpacked.bin / 'ssh'))
+    unpacked.complete.touch()
+
+
 def unpack(
     unpacked: parts.Unpacked,
     packages: abc.Sequence[str],
     programs: abc.Iterable[str],
 ) -> None:
     """Unpack Debian 13's packages, and write the programs' launchers."""
+    _extract(unpacked, packages, programs)
+    unpacked.complete.touch()
+
+
+def _extract(
+    unpacked: parts.Unpacked,
+    packages: abc.Sequence[str],
+    programs: abc.Iterable[str],
+) -> None:
     for leftover in (unpacked.tree, unpacked.bin):
         shutil.rmtree(leftover, ignore_errors=True)
     with tempfile.TemporaryDirectory(dir=unpacked.root) as scratch:
@@ -111,7 +136,6 @@ def unpack(
     unpacked.bin.mkdir()
     for program in programs:
         _write_launcher(unpacked, program)
-    unpacked.complete.touch()
 
 
 def _download(
@@ -161,15 +185,17 @@ def _mirror() -> str:
     raise errors.LabError("install-real found no Debian in apt's sources")
 
 
-def _write_launcher(unpacked: parts.Unpacked, program: str) -> None:
+def _write_launcher(
+    unpacked: parts.Unpacked, program: str, *options: str
+) -> None:
     libraries = unpacked.tree / 'usr/lib/x86_64-linux-gnu'
     binary = next(
         path
-        for place in ('bin', 'sbin', 'lib/openvswitch-*')
+        for place in ('bin', 'sbin', 'lib/openssh', 'lib/openvswitch-*')
         for path in unpacked.tree.glob(f'usr/{place}/{program}')
     )
     loader = libraries / 'ld-linux-x86-64.so.2'
-    words = map(str, (loader, '--library-path', libraries, binary))
+    words = map(str, (loader, '--library-path', libraries, binary, *options))
     launcher = unpacked.bin / program
     launcher.write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
     launcher.chmod(0o755)

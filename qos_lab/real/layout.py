@@ -21,6 +21,8 @@ INSTANCES_IN_HOST = '/var/lib/nova/instances'
 SWITCH_DATABASE = 'unix:/run/openvswitch/db.sock'
 INTEGRATION_BRIDGE = 'br-int'
 BROKER_PORT_IN_HOST = 5672
+SSH_IN_HOST = '/run/ssh'
+SSH_CLIENT_CONFIG = f'{SSH_IN_HOST}/ssh_config'
 
 # The NIC over which guests migrate. It leads only to the other host.
 MANAGEMENT_NIC = 'management'

@@ -61,8 +61,13 @@ class Unpacked:
         link.symlink_to(self.root)
 
     @property
+    def ssh(self) -> 'Unpacked':
+        """Give OpenSSH, which is apart because a lab can do without it."""
+        return Unpacked(self.root / 'ssh')
+
+    @property
     def search_path(self) -> str:
-        return f'{self.bin}:{_SYSTEM_PATH}'
+        return f'{self.bin}:{self.ssh.bin}:{_SYSTEM_PATH}'
 
     def on_path(self, *command: str) -> list[str]:
         """Give a command that runs another with these programs at hand."""

@@ -124,6 +124,9 @@ class RealLabTestCase(base.LabTestCase):
     def has_tap(self, port):
         return wiring.tap_of(port) in switch.read(self.lab.folder, HOST).taps
 
+    def plugged(self, host):
+        return switch.read(self.lab.folder, host).plugged
+
     def is_saved(self, port):
         return wiring.tap_of(port) in {nic.tap for nic in self.domain().saved}
 
@@ -188,3 +191,14 @@ class RealLabTestCase(base.LabTestCase):
                 seen['binding:profile'],
             ),
         )
+
+
+class MovingTestCase(RealLabTestCase):
+    def problems(self):
+        """Leave out the one thing that OVN itself may leave behind.
+
+        If the source's ovn-controller learns of a port's new host before
+        Nova has removed the tap, it keeps the queue until the port is deleted.
+        """
+        stale = f'{HOST} {BRIDGE} has an unwanted queue'
+        return [p for p in super().problems() if not p.startswith(stale)]

@@ -83,16 +83,7 @@ class AttachTest(base.RealLabTestCase):
         self.assert_guest_sees()
 
 
-class LiveMigrationTest(base.RealLabTestCase):
-    def problems(self):
-        """Leave out the one thing that OVN itself may leave behind.
-
-        If the source's ovn-controller learns of a port's new host before
-        Nova has removed the tap, it keeps the queue until the port is deleted.
-        """
-        stale = f'{base.HOST} {base.BRIDGE} has an unwanted queue'
-        return [p for p in super().problems() if not p.startswith(stale)]
-
+class LiveMigrationTest(base.MovingTestCase):
     def test_attached_port_moves_with_its_booking_and_its_queue(self):
         c, port = self.cloud, self.attached_port(30_000)
         c.in_guest(self.server, 'echo kept >/tmp/memory')
