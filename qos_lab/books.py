@@ -11,6 +11,7 @@ from collections import abc
 import dataclasses
 
 from qos_lab import folder
+from qos_lab import guest_safety
 from qos_lab import guests
 from qos_lab import links
 from qos_lab import moves
@@ -47,6 +48,12 @@ class Snapshot:
     inactive_bindings: dict[str, list[str]] = dataclasses.field(
         default_factory=dict
     )
+    # The simulated hosts' disks and volume connections.
+    storage: guest_safety.Storage | None = None
+    # The records of the moves in ``migrations``.
+    under_way: abc.Sequence[rest.Json] = ()
+    # Those of ``second_homes`` in which the host counts as dead.
+    evacuated: frozenset[tuple[str, str]] = frozenset()
 
     @classmethod
     def take(cls, admin: rest.User, home: folder.Folder) -> 'Snapshot':
@@ -80,6 +87,9 @@ class Snapshot:
                 for port in ports
                 if port['device_id'] in suspects
             },
+            guest_safety.Storage.read(home, servers) if simulated else None,
+            under_way,
+            moves.evacuated(migrations),
         )
 
     def ports_of(self, server: rest.Json) -> list[rest.Json]:
@@ -103,6 +113,7 @@ def problems(snapshot: Snapshot) -> list[str]:
         *_move_problems(snapshot),
     ]
     for server in snapshot.servers:
+        found += _safety_problems(snapshot, server)
         found += _amount_problems(snapshot, server)
         if _host(server):
             found += _address_problems(snapshot, server)
@@ -172,6 +183,25 @@ def _move_problems(snapshot: Snapshot) -> abc.Iterator[str]:
                     f'{host} has a guest of server {guest.uuid}, which is on '
                     f'{hosts[guest.uuid] or "no host"}'
                 )
+
+
+def _safety_problems(
+    snapshot: Snapshot, server: rest.Json
+) -> abc.Iterator[str]:
+    if snapshot.storage is None:
+        return
+    uuid = server['id']
+    found = {
+        host: guest
+        for host, on_host in snapshot.guests.items()
+        for guest in on_host
+        if guest.uuid == uuid and (uuid, host) not in snapshot.evacuated
+    }
+    # Nova lists the newest migration first.
+    move = next(
+        (m for m in snapshot.under_way if m['instance_uuid'] == uuid), None
+    )
+    yield from guest_safety.problems(server, found, snapshot.storage, move)
 
 
 def _port_problems(snapshot: Snapshot) -> abc.Iterator[str]:

@@ -86,6 +86,12 @@ class Folder:
     def plugs(self, host: str) -> pathlib.Path:
         return self.hosts / host / 'plugs'
 
+    def disks(self, host: str) -> pathlib.Path:
+        return self.hosts / host / 'disks'
+
+    def volumes(self, host: str) -> pathlib.Path:
+        return self.hosts / host / 'volumes'
+
     def is_lab(self) -> bool:
         return self.state_file.is_file()
 
@@ -115,8 +121,8 @@ class Folder:
         for path in (self.etc, self.log, self.run, self.data, self.hosts):
             path.mkdir(mode=0o700, exist_ok=True)
         for host in topology.HOSTS:
-            self.guests(host).mkdir(parents=True, exist_ok=True)
-            self.plugs(host).mkdir(exist_ok=True)
+            for place in (self.guests, self.plugs, self.disks, self.volumes):
+                place(host).mkdir(parents=True, exist_ok=True)
 
     def discard_data(self) -> None:
         for path in (self.data, self.hosts):

@@ -12,6 +12,9 @@ PAUSED = 'paused'
 SUSPENDED = 'suspended'
 STOPPED = 'stopped'
 
+# Two writes may get one time stamp, so a reader reads a recent one again.
+TIME_STAMP_GRAIN = 0.05
+
 
 @dataclasses.dataclass(frozen=True)
 class Interface:
@@ -20,6 +23,14 @@ class Interface:
     vnic_type: str
     pci_slot: str | None = None
     pf: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Incoming:
+    """Where a live migration comes from, and since when in Unix seconds."""
+
+    source: str
+    began: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +44,11 @@ class Guest:
     leaving: tuple[str, ...] = ()
     # What the guest had when it was rescued, and gets back afterwards.
     before_rescue: tuple[Interface, ...] = ()
+    volumes: tuple[str, ...] = ()
+    # Set while the guest is only the paused target of a live migration.
+    incoming: Incoming | None = None
+    # False in the files of a lab that was made when guests had no disks.
+    has_disk: bool = True
 
     @property
     def port_ids(self) -> list[str]:
@@ -64,10 +80,14 @@ class Store:
             stored = files.read_json(self._path(uuid))
         except FileNotFoundError:
             return None
+        incoming = stored.pop('incoming', None)
         return Guest(
             interfaces=_interfaces(stored.pop('interfaces')),
             leaving=tuple(stored.pop('leaving', ())),
             before_rescue=_interfaces(stored.pop('before_rescue', ())),
+            volumes=tuple(stored.pop('volumes', ())),
+            incoming=Incoming(**incoming) if incoming else None,
+            has_disk=stored.pop('has_disk', False),
             **stored,
         )
 
@@ -80,6 +100,9 @@ class Store:
 
     def remove(self, uuid: str) -> None:
         self._path(uuid).unlink(missing_ok=True)
+
+    def written_at(self, uuid: str) -> float:
+        return self._path(uuid).stat().st_mtime
 
     def changed_at(self) -> float:
         """Give the time of the last write, each of which is a rename."""

@@ -43,23 +43,27 @@ def _is_moving(server: rest.Json, migration: rest.Json) -> bool:
     )
 
 
-def second_homes(
-    migrations: list[rest.Json], under_way: list[rest.Json]
-) -> frozenset[tuple[str, str]]:
-    """Pair each server with the other hosts that may still have part of it.
+def evacuated(migrations: list[rest.Json]) -> frozenset[tuple[str, str]]:
+    """Pair each evacuated server with the host that counts as dead.
 
     An evacuation stays "done" until its source has started again and has
     removed the old guest and the old allocation.
     """
-    evacuated = {
+    return frozenset(
         (migration['instance_uuid'], migration['source_compute'])
         for migration in migrations
         if migration['migration_type'] == 'evacuation'
         and migration['status'] == 'done'
-    }
+    )
+
+
+def second_homes(
+    migrations: list[rest.Json], under_way: list[rest.Json]
+) -> frozenset[tuple[str, str]]:
+    """Pair each server with the other hosts that may still have part of it."""
     moving = {
         (migration['instance_uuid'], migration[end])
         for migration in under_way
         for end in ('source_compute', 'dest_compute')
     }
-    return frozenset(evacuated | moving)
+    return evacuated(migrations) | moving

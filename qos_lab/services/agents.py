@@ -23,6 +23,7 @@ import oslo_messaging
 from qos_lab import faults
 from qos_lab import folder
 from qos_lab import guests
+from qos_lab import live_jobs
 from qos_lab import milestones
 from qos_lab import plugs
 from qos_lab import topology
@@ -31,8 +32,6 @@ LOG = logging.getLogger(__name__)
 
 _REPORT_INTERVAL = 30
 _POLL_INTERVAL = 0.1
-# Two writes may get one time stamp, so a recent one is read again.
-_TIME_STAMP_GRAIN = 0.05
 _WHOLE_UNITS = {
     'allocation_ratio': 1.0,
     'min_unit': 1,
@@ -44,6 +43,8 @@ _WHOLE_UNITS = {
 def start(home: folder.Folder) -> None:
     agent_conf.register_agent_state_opts_helper(cfg.CONF)
     threading.Thread(target=_report, args=[home], daemon=True).start()
+    # The hypervisors' jobs run here because this process outlives Nova's.
+    _repeat(live_jobs.Jobs(home).advance, _POLL_INTERVAL)
     for host in topology.HOSTS:
         wiring = _Wiring(home, host)
         agent_rpc.create_consumers(
@@ -193,7 +194,7 @@ class _Wiring:
 
     def _scan(self) -> None:
         changed_at = max(self._guests.changed_at(), self._plugs.changed_at())
-        if changed_at < self._read_at - _TIME_STAMP_GRAIN:
+        if changed_at < self._read_at - guests.TIME_STAMP_GRAIN:
             return
         self._read_at = time.time()
         before, on_host = self._plugged, self._plugs.all()

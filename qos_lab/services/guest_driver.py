@@ -8,7 +8,6 @@ from collections import abc
 import contextlib
 import dataclasses
 import io
-import threading
 import time
 import typing as ty
 
@@ -23,6 +22,10 @@ from nova.virt import hardware
 from qos_lab import faults
 from qos_lab import folder
 from qos_lab import guests
+from qos_lab import host_lock
+from qos_lab import live_jobs
+from qos_lab import volumes
+from qos_lab.services import host_disks
 from qos_lab.services import vif_driver
 
 CONF = nova.conf.CONF
@@ -30,6 +33,8 @@ CONF = nova.conf.CONF
 Instance: ty.TypeAlias = ty.Any
 Vif: ty.TypeAlias = vif_driver.Vif
 Vifs: ty.TypeAlias = abc.Iterable[Vif] | None
+BlockDevices: ty.TypeAlias = abc.Mapping[str, ty.Any] | None
+ConnectionInfo: ty.TypeAlias = abc.Mapping[str, ty.Any]
 
 _POLL_INTERVAL = 0.05
 _POWER_STATES = {
@@ -44,6 +49,19 @@ def power(on: bool) -> str:
     return guests.RUNNING if on else guests.STOPPED
 
 
+def _volumes_in(block_device_info: BlockDevices) -> tuple[str, ...]:
+    return tuple(
+        _volume_of(mapping['connection_info'])
+        for mapping in driver.block_device_info_get_mapping(block_device_info)
+        if mapping['connection_info']
+    )
+
+
+def _volume_of(connection_info: ConnectionInfo) -> str:
+    serial = connection_info.get('serial')
+    return str(serial or connection_info['data']['volume_id'])
+
+
 class GuestDriver(driver.ComputeDriver):
     home: folder.Folder
     state: folder.State
@@ -52,7 +70,11 @@ class GuestDriver(driver.ComputeDriver):
         self._host = host
         self._guests = guests.Store(self.home.guests(host))
         self._vifs = vif_driver.VifDriver(self.home, host)
-        self._lock = threading.RLock()
+        self._disks = host_disks.HostDisks(self.home, host)
+        self._volumes = volumes.Store(self.home.volumes(host))
+        self._jobs = live_jobs.Jobs(self.home)
+        self._lock = host_lock.of(self.home)
+        host_disks.give_old_guests_disks(self.home)
 
     def _get(self, instance: Instance) -> guests.Guest:
         guest = self._guests.get(instance.uuid)
@@ -65,27 +87,49 @@ class GuestDriver(driver.ComputeDriver):
             guest = dataclasses.replace(self._get(instance), **changes)
             self._guests.put(guest)
 
-    def _define(self, instance: Instance, vifs: Vifs, state: str) -> None:
+    def _define(
+        self,
+        instance: Instance,
+        vifs: Vifs,
+        block_device_info: BlockDevices,
+        state: str,
+        new_disk: bool = False,
+    ) -> None:
         # Reading the VIFs waits for Nova to finish binding the ports.
         interfaces = tuple(map(vif_driver.interface_for, vifs or ()))
         self.plug_vifs(instance, vifs)
+        guest = guests.Guest(
+            *(instance.uuid, instance.name, state, interfaces),
+            volumes=_volumes_in(block_device_info),
+        )
+        self._connect_volumes(instance, block_device_info)
         with self._lock:
-            for interface in interfaces if state == guests.RUNNING else ():
-                if self._vf_is_taken(interface, ignoring=instance.uuid):
-                    self.destroy(None, instance, vifs)
-                    raise exception.InternalError(
-                        f'another guest has the VF {interface.pci_slot}'
-                    )
-            self._guests.put(
-                guests.Guest(instance.uuid, instance.name, state, interfaces)
-            )
+            self._jobs.abort(guest.uuid, self._host)
+            try:
+                if guest.is_live:
+                    self._require_vfs(instance, interfaces)
+                if new_disk:
+                    self._disks.create(guest.uuid)
+                if guest.is_live:
+                    self._disks.write(guest.uuid)
+            except exception.NovaException:
+                self.destroy(None, instance, vifs, block_device_info, False)
+                raise
+            self._guests.put(guest)
+
+    def _require_vfs(
+        self, instance: Instance, interfaces: abc.Iterable[guests.Interface]
+    ) -> None:
+        for interface in interfaces:
+            if self._vf_is_taken(interface, ignoring=instance.uuid):
+                raise exception.InternalError(
+                    f'another guest has the VF {interface.pci_slot}'
+                )
 
     def _undefine(self, instance: Instance) -> None:
         with self._lock:
+            self._jobs.abort(instance.uuid, self._host)
             self._guests.remove(instance.uuid)
-
-    def _nothing_to_do(self, *args: object, **kwargs: object) -> None:
-        """Replace a step that touches only disks, which guests here lack."""
 
     def _wait_while(
         self, held: abc.Callable[[faults.Faults, float], bool]
@@ -100,13 +144,21 @@ class GuestDriver(driver.ComputeDriver):
         context: object,
         instance: Instance,
         network_info: Vifs,
-        *args: object,
+        block_device_info: BlockDevices = None,
+        destroy_disks: bool = True,
+        migrate_data: object = None,
         destroy_vifs: bool = True,
-        **kwargs: object,
+        destroy_secrets: bool = True,
     ) -> None:
         self._undefine(instance)
         if destroy_vifs:
             self._unplug_what_can_be(instance, network_info)
+        self._disconnect_volumes(instance, block_device_info)
+        if destroy_disks:
+            self.delete_instance_files(instance)
+
+    def delete_instance_files(self, instance: Instance) -> bool:
+        return self._disks.delete(instance.uuid)
 
     def list_instances(self) -> list[str]:
         return [guest.name for guest in self._guests.all()]
@@ -127,34 +179,63 @@ class GuestDriver(driver.ComputeDriver):
         admin_password: object,
         allocations: object,
         network_info: Vifs = None,
-        block_device_info: object = None,
+        block_device_info: BlockDevices = None,
         power_on: bool = True,
         accel_info: object = None,
     ) -> None:
-        self._define(instance, network_info, power(power_on))
+        self._define(
+            *(instance, network_info, block_device_info, power(power_on)),
+            new_disk=True,
+        )
 
     def destroy(
         self,
         context: object,
         instance: Instance,
         network_info: Vifs,
-        *args: object,
-        **kwargs: object,
+        block_device_info: BlockDevices = None,
+        destroy_disks: bool = True,
+        destroy_secrets: bool = True,
     ) -> None:
-        self.cleanup(context, instance, network_info)
+        self.cleanup(
+            context, instance, network_info, block_device_info, destroy_disks
+        )
 
     def power_on(
         self,
         context: object,
         instance: Instance,
         network_info: Vifs,
+        block_device_info: BlockDevices = None,
         *args: object,
         **kwargs: object,
     ) -> None:
-        """Define the guest anew, from Nova's view of its ports."""
-        self._define(instance, network_info, guests.RUNNING)
+        """Define the guest anew from Nova's view, on any disk that is here."""
+        self._define(instance, network_info, block_device_info, guests.RUNNING)
 
-    reboot = resume_state_on_host_boot = power_on
+    def reboot(
+        self,
+        context: object,
+        instance: Instance,
+        network_info: Vifs,
+        reboot_type: str,
+        block_device_info: BlockDevices = None,
+        *args: object,
+        **kwargs: object,
+    ) -> None:
+        self.power_on(context, instance, network_info, block_device_info)
+
+    def resume_state_on_host_boot(
+        self,
+        context: object,
+        instance: Instance,
+        network_info: Vifs,
+        share_info: object,
+        block_device_info: BlockDevices = None,
+    ) -> None:
+        guest = self._guests.get(instance.uuid)
+        if guest is None or guest.power == guests.STOPPED:
+            self.power_on(context, instance, network_info, block_device_info)
 
     def rescue(
         self,
@@ -166,6 +247,8 @@ class GuestDriver(driver.ComputeDriver):
     ) -> None:
         interfaces = tuple(map(vif_driver.interface_for, network_info or ()))
         with self._lock:
+            self._get(instance)
+            self._disks.write(instance.uuid)
             self._change(
                 instance,
                 power=guests.RUNNING,
@@ -179,11 +262,7 @@ class GuestDriver(driver.ComputeDriver):
         with self._lock:
             restored = self._get(instance).before_rescue
             self.power_off(instance)
-            for interface in restored:
-                if self._vf_is_taken(interface):
-                    raise exception.InternalError(
-                        f'another guest has the VF {interface.pci_slot}'
-                    )
+            self._require_vfs(instance, restored)
             self._change(
                 instance,
                 power=guests.RUNNING,
@@ -197,6 +276,7 @@ class GuestDriver(driver.ComputeDriver):
         with self._lock:
             self._drop_leaving(instance)
             self._change(instance, power=guests.STOPPED)
+            self._jobs.abort(instance.uuid, self._host)
 
     def pause(self, instance: Instance) -> None:
         self._change(instance, power=guests.PAUSED)
@@ -216,9 +296,11 @@ class GuestDriver(driver.ComputeDriver):
         context: object,
         instance: Instance,
         network_info: Vifs,
+        block_device_info: BlockDevices = None,
         *args: object,
         **kwargs: object,
     ) -> None:
+        self._connect_volumes(instance, block_device_info)
         self.plug_vifs(instance, network_info)
         self._change(instance, power=guests.RUNNING)
 
@@ -239,6 +321,49 @@ class GuestDriver(driver.ComputeDriver):
         glance.API().update(
             context, image_id, formats, io.BytesIO(bytes(1024))
         )
+
+    # Volumes
+
+    def _connect_volumes(self, instance: Instance, info: BlockDevices) -> None:
+        self._volumes.connect(instance.uuid, *_volumes_in(info))
+
+    def _disconnect_volumes(
+        self, instance: Instance, info: BlockDevices
+    ) -> None:
+        self._volumes.disconnect(instance.uuid, *_volumes_in(info))
+
+    def get_volume_connector(self, instance: Instance) -> dict[str, str]:
+        return {'host': self._host}
+
+    def attach_volume(
+        self,
+        context: object,
+        connection_info: ConnectionInfo,
+        instance: Instance,
+        *args: object,
+        **kwargs: object,
+    ) -> None:
+        volume = _volume_of(connection_info)
+        with self._lock:
+            attached = self._get(instance).volumes
+            self._volumes.connect(instance.uuid, volume)
+            self._change(instance, volumes=(*attached, volume))
+
+    def detach_volume(
+        self,
+        context: object,
+        connection_info: ConnectionInfo,
+        instance: Instance,
+        *args: object,
+        **kwargs: object,
+    ) -> None:
+        """Disconnect the volume, even if no guest here has it."""
+        volume = _volume_of(connection_info)
+        with self._lock:
+            if guest := self._guests.get(instance.uuid):
+                kept = tuple(each for each in guest.volumes if each != volume)
+                self._change(instance, volumes=kept)
+            self._volumes.disconnect(instance.uuid, volume)
 
     # Interfaces
 

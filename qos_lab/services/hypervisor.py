@@ -14,7 +14,6 @@ from nova import objects
 from nova.virt import driver
 
 from qos_lab import folder
-from qos_lab import guests
 from qos_lab import topology
 from qos_lab.services import guest_driver
 from qos_lab.services import hardware
@@ -25,6 +24,14 @@ CONF = nova.conf.CONF
 Instance: ty.TypeAlias = guest_driver.Instance
 Vif: ty.TypeAlias = guest_driver.Vif
 Vifs: ty.TypeAlias = guest_driver.Vifs
+BlockDevices: ty.TypeAlias = guest_driver.BlockDevices
+
+# A cold migration names its destination only by address. Nothing listens on
+# these.
+_ADDRESSES = {
+    host: f'127.0.0.{number}' for number, host in enumerate(topology.HOSTS, 1)
+}
+_HOSTS = {address: host for host, address in _ADDRESSES.items()}
 
 
 def install(home: folder.Folder, state: folder.State) -> None:
@@ -48,10 +55,6 @@ class SimulatedDriver(guest_driver.GuestDriver):
         'supports_image_type_qcow2': True,
     }
 
-    cleanup_live_migration_destination_check = (
-        guest_driver.GuestDriver._nothing_to_do
-    )
-
     # The host
 
     def init_host(self, host: str) -> None:
@@ -66,7 +69,7 @@ class SimulatedDriver(guest_driver.GuestDriver):
         return {self.state.stable_uuid(self._host): self._host}
 
     def get_host_ip_addr(self) -> str:
-        return topology.ADDRESS
+        return _ADDRESSES[self._host]
 
     def get_available_resource(self, nodename: str) -> dict[str, ty.Any]:
         return hardware.resources(
@@ -100,6 +103,9 @@ class SimulatedDriver(guest_driver.GuestDriver):
 
     # Resize and cold migration
 
+    def has_disks_set_aside(self, instance: Instance) -> bool:
+        return self._disks.exists(instance.uuid, set_aside=True)
+
     def migrate_disk_and_power_off(
         self,
         context: object,
@@ -107,12 +113,18 @@ class SimulatedDriver(guest_driver.GuestDriver):
         dest: str,
         flavor: object,
         network_info: Vifs,
+        block_device_info: BlockDevices = None,
         *args: object,
         **kwargs: object,
     ) -> str:
+        if _HOSTS[dest] != self._host:
+            self._disks.make_room(instance.uuid, _HOSTS[dest])
         self.power_off(instance)
         self.unplug_vifs(instance, network_info)
+        self._disconnect_volumes(instance, block_device_info)
+        self._disks.set_aside(instance.uuid)
         self._wait_while(lambda now, waited: waited < now.migrate_disk_delay)
+        self._disks.copy_to(instance.uuid, _HOSTS[dest])
         return '[]'
 
     def finish_migration(
@@ -125,14 +137,17 @@ class SimulatedDriver(guest_driver.GuestDriver):
         image_meta: object,
         resize_instance: bool,
         allocations: object,
-        block_device_info: object = None,
+        block_device_info: BlockDevices = None,
         power_on: bool = True,
         share_info: object = None,
     ) -> None:
         self._wait_while(
             lambda now, waited: waited < now.finish_migration_delay
         )
-        self._define(instance, network_info, guest_driver.power(power_on))
+        # libvirt's driver makes a disk that is missing from the image.
+        self._disks.make_room(instance.uuid, self._host)
+        state = guest_driver.power(power_on)
+        self._define(instance, network_info, block_device_info, state)
 
     def confirm_migration(
         self,
@@ -141,6 +156,7 @@ class SimulatedDriver(guest_driver.GuestDriver):
         instance: Instance,
         network_info: Vifs,
     ) -> None:
+        self._disks.delete_set_aside(instance.uuid)
         if instance.host != self._host:
             self._undefine(instance)
             with contextlib.suppress(exception.InternalError):
@@ -152,13 +168,18 @@ class SimulatedDriver(guest_driver.GuestDriver):
         instance: Instance,
         network_info: Vifs,
         migration: object,
-        block_device_info: object = None,
+        block_device_info: BlockDevices = None,
         power_on: bool = True,
         share_info: object = None,
     ) -> None:
-        self._define(instance, network_info, guest_driver.power(power_on))
+        self._disks.restore(instance.uuid)
+        state = guest_driver.power(power_on)
+        self._define(instance, network_info, block_device_info, state)
 
     # Live migration
+
+    def has_move_job(self, instance: Instance) -> bool:
+        return self._jobs.find(instance.uuid, self._host) is not None
 
     def get_instance_disk_info(self, *args: object, **kwargs: object) -> str:
         return '[]'
@@ -173,6 +194,11 @@ class SimulatedDriver(guest_driver.GuestDriver):
             is_shared_instance_path=False,
         )
 
+    def cleanup_live_migration_destination_check(
+        self, context: object, dest_check_data: object
+    ) -> None:
+        """Do nothing, as the check above leaves no test file behind."""
+
     def check_can_live_migrate_source(
         self,
         context: object,
@@ -186,11 +212,15 @@ class SimulatedDriver(guest_driver.GuestDriver):
         self,
         context: object,
         instance: Instance,
-        block_device_info: object,
+        block_device_info: BlockDevices,
         network_info: Vifs,
         disk_info: object,
         migrate_data: ty.Any,
     ) -> object:
+        if self._disks.exists(instance.uuid):
+            raise exception.DestinationDiskExists(path=instance.uuid)
+        self._disks.make_room(instance.uuid, self._host)
+        self._connect_volumes(instance, block_device_info)
         self.plug_vifs(
             instance, [vif.get_dest_vif() for vif in migrate_data.vifs]
         )
@@ -242,24 +272,34 @@ class SimulatedDriver(guest_driver.GuestDriver):
                 reason=f'the destination has no VIF for {sorted(unknown)}'
             )
         interfaces = tuple(vif_driver.interface_for(there[p]) for p in ports)
-        self._wait_while(
-            lambda now, waited: (
-                waited < now.live_migration_delay
-                and instance.uuid not in self._aborted
-            )
-        )
         with self._lock:
-            if instance.uuid in self._aborted:
-                return False
-            guests.Store(self.home.guests(dest)).put(
-                dataclasses.replace(self._get(instance), interfaces=interfaces)
-            )
-            self._undefine(instance)
+            guest = self._get(instance)
+            if not guest.is_live:
+                raise exception.MigrationError(reason='the guest is not up')
+            sent = dataclasses.replace(guest, interfaces=interfaces)
+            self._jobs.start(sent, self._host, dest)
+        self._wait_while(lambda now, waited: self.has_move_job(instance))
+        if instance.uuid in self._aborted:
+            return False
+        if not self._jobs.has_arrived(instance.uuid, self._host, dest):
+            raise exception.MigrationError(reason='the job has failed')
         return True
 
     def live_migration_abort(self, instance: Instance) -> None:
-        self._get(instance)
-        self._aborted.add(instance.uuid)
+        with self._lock:
+            self._get(instance)
+            if not self._jobs.abort(instance.uuid, self._host):
+                raise exception.InternalError('the guest has no job')
+            self._aborted.add(instance.uuid)
+
+    def post_live_migration(
+        self,
+        context: object,
+        instance: Instance,
+        block_device_info: BlockDevices,
+        migrate_data: object = None,
+    ) -> None:
+        self._disconnect_volumes(instance, block_device_info)
 
     def post_live_migration_at_source(
         self, context: object, instance: Instance, network_info: Vifs
@@ -282,7 +322,18 @@ class SimulatedDriver(guest_driver.GuestDriver):
         vifs = [vif.source_vif for vif in migrate_data.vifs]
         self._reattach_vfs(context, instance, vifs)
 
-    rollback_live_migration_at_destination = guest_driver.GuestDriver.destroy
+    def rollback_live_migration_at_destination(
+        self,
+        context: object,
+        instance: Instance,
+        network_info: Vifs,
+        block_device_info: BlockDevices,
+        destroy_disks: bool = True,
+        migrate_data: object = None,
+    ) -> None:
+        self.destroy(
+            context, instance, network_info, block_device_info, destroy_disks
+        )
 
     def _reattach_vfs(
         self, context: object, instance: Instance, vifs: list[Vif]

@@ -19,6 +19,7 @@ from qos_lab import startup
 from qos_lab.soak import mover
 from qos_lab.soak import tenant
 from qos_lab.soak import watch
+from qos_lab.soak import whereabouts
 
 KILL = 'hit by a kill in mid-move'
 # Upstream has no other way to refuse these two than to set ERROR.
@@ -36,6 +37,8 @@ _ROUND_INTERVAL = 4
 # for a live migration that is held for a kill, and binds ports in a busy
 # Neutron.
 _STUCK = 150
+# The seconds that the audit gets to make a server's record follow its guest.
+_AUDIT_PATIENCE = 90
 # The seconds between two attempts to end a move that a client left half done.
 _RETRY = 20
 _FOLLOW_UPS = {
@@ -69,6 +72,7 @@ class Caretaker:
         progress: startup.Progress,
     ) -> None:
         self._nova = apis.admin.nova
+        self._home = apis.lab.folder
         self._watch = servers
         self._mover = moves
         self._owner = owner
@@ -133,12 +137,16 @@ class Caretaker:
         if is_stuck or (status == 'ERROR' and not task):
             casualty = self._patients.get(name) or self._admit(server)
             if may_act:
-                self._treat(server, casualty)
+                self._treat(server, casualty, waited)
         elif not task:
             if name in self._patients:
                 self._patients.pop(name).cure = REBOOTED
-            if may_act:
+            if may_act and not (status == 'SHUTOFF' and self._is_away(server)):
                 self._follow_up(name, status)
+
+    def _is_away(self, server: rest.Json) -> bool:
+        host = server[watch.HOST]
+        return whereabouts.is_elsewhere(self._home, server['id'], host)
 
     def _time_in_state(self, server: rest.Json) -> float:
         name, now = server['id'], time.monotonic()
@@ -157,21 +165,42 @@ class Caretaker:
             self._followed_up[name] = time.monotonic()
             self._mover.follow_up(name, _FOLLOW_UPS[status])
 
-    def _treat(self, server: rest.Json, casualty: Casualty) -> None:
-        """Try a hard reboot, and delete the server if that has not helped."""
+    def _treat(
+        self, server: rest.Json, casualty: Casualty, waited: float
+    ) -> None:
+        """Try a hard reboot, and delete the server if that has not helped.
+
+        A hard reboot boots whatever disk the server's host has. So a server
+        whose guest is on the other host is first left to the audit.
+        """
         name = server['id']
         path = f'/servers/{name}'
         if casualty.cure == NOT_CURED and casualty.cause != FAILED_BOOT:
             if server['status'] != 'ERROR' or server[watch.TASK]:
                 reset = {'os-resetState': {'state': 'error'}}
                 self._nova.post(f'{path}/action', reset)
-            with contextlib.suppress(rest.ApiError):
-                self._nova.post(f'{path}/action', {'reboot': {'type': 'HARD'}})
+                waited = 0
+            if self._is_away(server):
+                if waited < _AUDIT_PATIENCE:
+                    return
+            elif self._reboot(server):
                 casualty.cure = REBOOTED
                 return
         self._nova.delete(path)
         casualty.cure = DELETED
         self._owner.forget(name)
+
+    def _reboot(self, server: rest.Json) -> bool:
+        name = server['id']
+        # Nova never goes back to a confirmation that a kill has cut short.
+        whereabouts.remove_old_copies(self._home, name, server[watch.HOST])
+        try:
+            self._nova.post(
+                f'/servers/{name}/action', {'reboot': {'type': 'HARD'}}
+            )
+        except rest.ApiError:
+            return False
+        return True
 
     def _admit(self, server: rest.Json) -> Casualty:
         name = server['id']

@@ -4,6 +4,7 @@
 import time
 
 from qos_lab import cloud
+from qos_lab import disks
 from qos_lab import errors
 from qos_lab import guests
 from qos_lab import rest
@@ -40,10 +41,15 @@ class GuestTest(SimulationTestCase):
             self.assertEqual(host, c.server(server)['OS-EXT-SRV-ATTR:host'])
             self.assert_books_balance(within=20)
             self.assertEqual([host], self.hosts_with(server))
+            self.assertEqual(
+                [disks.Disk(server, host, current=True)],
+                disks.Store(self.lab.folder).copies(server),
+            )
             self.assertEqual(guests.RUNNING, c.guest(server).power)
             self.wait_for_port(bridged, 'ACTIVE')
 
         c.act(server, 'migrate', status='VERIFY_RESIZE')
+        self.assert_books_balance(within=20)
         c.act(server, 'revertResize')
         assert_on('compute1')
         c.act(server, 'resize', {'flavorRef': 'c2'}, 'VERIFY_RESIZE')

@@ -2,18 +2,23 @@
 """Moves that meet port operations, crashes and leftovers, on real services."""
 
 from concurrent import futures
+import contextlib
 import time
 
 from qos_lab import cloud
+from qos_lab import disks
 from qos_lab import errors
 from qos_lab import guests
+from qos_lab import options
 from qos_lab import topology
 from qos_lab.tests.cloud import base
 
 SOURCE, DESTINATION = topology.HOSTS
 BRIDGE = f'br-{topology.BRIDGE_PHYSNET}'
 LIVE = {'host': None, 'block_migration': 'auto'}
+COPYING = {SOURCE: guests.RUNNING, DESTINATION: guests.PAUSED}
 
+AUDIT_SECONDS = 3
 # A move that did not wait would have reached the hypervisor in this time.
 HEAD_START = 5
 # The time for work that no reply waits for.
@@ -42,6 +47,11 @@ class MoveTestCase(base.LabTestCase):
 
     def start(self, server, action, body=None):
         self.cloud.admin.nova.post(f'/servers/{server}/action', {action: body})
+
+    def kill_the_source(self):
+        # On SQLite, one process holds all of Nova.
+        distributed = self.lab.state.distributed
+        self.lab.kill(f'nova-{SOURCE}' if distributed else 'nova')
 
     def assert_runs_on(self, host, server, *ports):
         c = self.cloud
@@ -135,11 +145,6 @@ class ChangedPortsTest(MoveTestCase):
 
 
 class CrashTest(MoveTestCase):
-    def kill_the_source(self):
-        # On SQLite, one process holds all of Nova.
-        distributed = self.lab.state.distributed
-        self.lab.kill(f'nova-{SOURCE}' if distributed else 'nova')
-
     def test_cold_migration_that_kill_9_cuts_short_is_ended(self):
         c, port = self.cloud, self.vf_port()
         server = self.boot(port)
@@ -184,6 +189,97 @@ class CrashTest(MoveTestCase):
         # The attach never answered, so the server may have the port or not.
         attached = [port] if c.port(port)['device_id'] else []
         self.assert_runs_on(DESTINATION, server, *attached)
+
+
+class LiveCopyTest(MoveTestCase):
+    """The hypervisor goes on with a copy, whatever happens to Nova."""
+
+    OPTIONS = options.Options(
+        settings=(
+            f'nova:port_resources.audit_interval={AUDIT_SECONDS}',
+            'nova:port_resources.audit_settle_time=1',
+            'nova:DEFAULT.periodic_fuzzy_delay=0',
+            # This would start a second guest on the source's frozen disk.
+            'nova:DEFAULT.resume_guests_state_on_host_boot=true',
+        )
+    )
+
+    def setUp(self):
+        super().setUp()
+        self.vf = self.vf_port()
+        self.server = self.boot(self.vf)
+
+    def powers(self):
+        found = {
+            host: guests.Store(self.lab.folder.guests(host)).get(self.server)
+            for host in topology.HOSTS
+        }
+        return {host: each.power for host, each in found.items() if each}
+
+    def wait_for_powers(self, wanted):
+        cloud.wait_until(lambda: self.powers() == wanted, f'{wanted}')
+
+    @contextlib.contextmanager
+    def in_mid_copy(self):
+        with self.cloud.faults(live_migration_delay=10 * cloud.TIMEOUT):
+            self.start(self.server, 'os-migrateLive', LIVE)
+            self.wait_for_powers(COPYING)
+            yield
+
+    def assert_audit_passes(self, *arguments):
+        done = self.cloud.nova_manage('port_resources', 'audit', *arguments)
+        self.assertEqual(0, done.returncode, done.stdout + done.stderr)
+
+    def assert_is_repaired_on(self, host):
+        c, server = self.cloud, self.server
+        cloud.wait_until(
+            lambda: c.server(server)['OS-EXT-SRV-ATTR:host'] == host,
+            f'the server to be on {host}',
+        )
+        self.assert_books_balance(within=SETTLE)
+        self.assertEqual({host: guests.RUNNING}, self.powers())
+        self.assertTrue(disks.Store(self.lab.folder).get(server, host).current)
+        self.assert_audit_passes()
+
+    def assert_takes_another_port(self, host):
+        port = self.cloud.attach(self.server, self.bridge_port())
+        self.assert_runs_on(host, self.server, self.vf, port)
+
+    def test_guest_that_arrives_after_kill_9_of_the_source_is_followed(self):
+        with self.in_mid_copy():
+            self.kill_the_source()
+            self.assertEqual(COPYING, self.powers())
+        self.wait_for_powers({DESTINATION: guests.RUNNING})
+        self.lab.up(self.OPTIONS)
+        self.assert_is_repaired_on(DESTINATION)
+        self.assert_takes_another_port(DESTINATION)
+
+    def test_guest_stays_if_the_killed_source_is_back_during_the_copy(self):
+        with self.in_mid_copy():
+            self.kill_the_source()
+            self.lab.up(self.OPTIONS)
+            self.wait_for_powers({SOURCE: guests.RUNNING})
+        self.assert_is_repaired_on(SOURCE)
+        self.assert_takes_another_port(SOURCE)
+
+    def test_reset_state_in_mid_copy_takes_nothing_from_the_guest(self):
+        c = self.cloud
+        with self.in_mid_copy():
+            before = c.bindings(self.kept, self.vf), c.read_links()
+            c.act(self.server, 'os-resetState', {'state': 'active'})
+            for _ in range(2):
+                # The hosts make their own passes meanwhile.
+                time.sleep(2 * AUDIT_SECONDS)
+                self.assert_audit_passes('--repair')
+            self.assertEqual(
+                before, (c.bindings(self.kept, self.vf), c.read_links())
+            )
+            self.assertEqual(COPYING, self.powers())
+        # Upstream's last step expects the task state that the reset cleared.
+        c.wait_for_server(self.server, 'ERROR')
+        self.assert_is_repaired_on(DESTINATION)
+        c.act(self.server, 'os-resetState', {'state': 'active'})
+        self.assert_takes_another_port(DESTINATION)
 
 
 class LeftoverTest(MoveTestCase):

@@ -2,10 +2,15 @@
 """The soak plans its kills, and counts each server that it has to mend."""
 
 import collections
+import time
 from unittest import mock
 
+import fixtures
 import testtools
 
+from qos_lab import disks
+from qos_lab import folder
+from qos_lab import guests
 from qos_lab.soak import caretaker
 from qos_lab.soak import mover
 from qos_lab.soak import run
@@ -35,12 +40,16 @@ class CaretakerTest(testtools.TestCase):
             'id': 'vm',
             'status': 'ERROR',
             watch.TASK: None,
+            watch.HOST: 'compute1',
             'OS-SRV-USG:launched_at': 'some time',
             'fault': {'message': 'why'},
         }
         apis, servers, self.owner = mock.Mock(), mock.Mock(), mock.Mock()
         servers.fresh.return_value = {'vm': self.server}
         self.nova = apis.admin.nova
+        self.home = folder.Folder(self.useFixture(fixtures.TempDir()).path)
+        self.home.make_layout()
+        apis.lab.folder = self.home
         self.moves = mover.Mover(apis, servers)
         self.keeper = caretaker.Caretaker(
             apis, servers, self.moves, self.owner, mock.Mock()
@@ -77,4 +86,65 @@ class CaretakerTest(testtools.TestCase):
         self.server['OS-SRV-USG:launched_at'] = None
         self.assertEqual(
             [(caretaker.FAILED_BOOT, caretaker.DELETED)], self.after_a_round()
+        )
+
+    def put(self, host, power, current=True, set_aside=False):
+        """Give a host a disk, and a guest unless ``power`` is None."""
+        disks.Store(self.home).put(disks.Disk('vm', host, current, set_aside))
+        if power:
+            guest = guests.Guest('vm', 'vm', power)
+            guests.Store(self.home.guests(host)).put(guest)
+
+    def actions(self):
+        return [next(iter(call.args[1])) for call in self.nova.post.mock_calls]
+
+    def later(self, seconds):
+        now = time.monotonic() + seconds
+        return mock.patch.object(time, 'monotonic', return_value=now)
+
+    def test_server_is_rebooted_only_once_its_record_follows_its_guest(self):
+        self.put('compute1', None, current=False)
+        self.put('compute2', guests.RUNNING)
+        self.after_a_round()
+        self.assertEqual([], self.actions())
+        self.nova.delete.assert_not_called()
+        self.server[watch.HOST] = 'compute2'
+        self.after_a_round()
+        self.assertEqual(['reboot'], self.actions())
+
+    def test_stopped_server_is_not_started_while_its_guest_is_elsewhere(self):
+        self.put('compute2', guests.RUNNING)
+        with mock.patch.object(self.moves, 'follow_up') as follow_up:
+            self.after_a_round('SHUTOFF')
+            follow_up.assert_not_called()
+            self.server[watch.HOST] = 'compute2'
+            self.after_a_round('SHUTOFF')
+            follow_up.assert_called_once_with('vm', mover.START)
+
+    def test_killed_revert_is_reset_and_then_deleted_without_a_reboot(self):
+        self.put('compute2', guests.STOPPED, set_aside=True)
+        self.server[watch.TASK] = 'resize_reverting'
+        self.after_a_round('REVERT_RESIZE')
+        with self.later(200):
+            self.after_a_round('REVERT_RESIZE')
+            self.server[watch.TASK] = None
+            self.after_a_round()
+        self.nova.delete.assert_not_called()
+        with self.later(300):
+            self.after_a_round()
+        self.assertEqual(['os-resetState'], self.actions())
+        self.nova.delete.assert_called_once_with('/servers/vm')
+
+    def test_killed_confirmation_is_reset_and_its_old_copy_removed(self):
+        self.put('compute1', guests.RUNNING)
+        self.put('compute2', guests.STOPPED, set_aside=True)
+        with mock.patch.object(self.moves, 'follow_up'):
+            self.after_a_round('VERIFY_RESIZE')
+            with self.later(200):
+                self.after_a_round('VERIFY_RESIZE')
+        self.assertEqual(['os-resetState', 'reboot'], self.actions())
+        self.assertEqual([], guests.Store(self.home.guests('compute2')).all())
+        self.assertEqual(
+            [disks.Disk('vm', 'compute1', True)],
+            disks.Store(self.home).copies('vm'),
         )
