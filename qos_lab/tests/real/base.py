@@ -10,6 +10,7 @@ from qos_lab import cloud
 from qos_lab import lab
 from qos_lab import links
 from qos_lab import options
+from qos_lab import topology
 from qos_lab.real import domains
 from qos_lab.real import switch
 from qos_lab.real import wiring
@@ -197,8 +198,10 @@ class MovingTestCase(RealLabTestCase):
     def problems(self):
         """Leave out the one thing that OVN itself may leave behind.
 
-        If the source's ovn-controller learns of a port's new host before
+        If an ovn-controller learns that a port is only the other host's before
         Nova has removed the tap, it keeps the queue until the port is deleted.
         """
-        stale = f'{HOST} {BRIDGE} has an unwanted queue'
+        host = self.cloud.server(self.server)['OS-EXT-SRV-ATTR:host']
+        (other,) = set(topology.HOSTS) - {host}
+        stale = f'{other} {BRIDGE} has an unwanted queue'
         return [p for p in super().problems() if not p.startswith(stale)]
