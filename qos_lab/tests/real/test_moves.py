@@ -50,7 +50,18 @@ class MoveTestCase(base.MovingTestCase):
         self.assert_settles_with({self.second: KBPS}, host)
         self.assertEqual({host: guests.RUNNING}, self.powers())
         self.assert_guest_sees(self.second)
+        self.assert_ports_carry_traffic()
         self.assert_audit_passes()
+
+    def assert_ports_carry_traffic(self):
+        """Have each NIC ask OVN for its address again."""
+        said = self.cloud.in_guest(
+            self.server,
+            'for nic in /sys/class/net/eth*; do '
+            'udhcpc -i ${nic##*/} -s /bin/true -t 20 -T 1 -n -q; done',
+        )
+        for port in (self.first, self.second):
+            self.assertIn(f'lease of {self.address(port)} obtained', said)
 
     def assert_takes_another_port(self, host):
         port = self.port(10_000)
@@ -64,6 +75,11 @@ class LiveMigrationTest(MoveTestCase):
     def setUp(self):
         super().setUp()
         self.first_boot = self.boot_id()
+        self.shown_as_down = ()
+
+    def problems(self):
+        excused = tuple(f'port {port} is DOWN' for port in self.shown_as_down)
+        return [p for p in super().problems() if not p.startswith(excused)]
 
     def virsh(self, command, *words):
         return self.cloud.on_host(
@@ -127,6 +143,9 @@ class LiveMigrationTest(MoveTestCase):
 
         self.lab.up(self.OPTIONS)
 
+        # As in upstream's own rollback, Neutron sets DOWN when the profile
+        # loses migrating_to. OVN never reports a port that has stayed up.
+        self.shown_as_down = (self.first, self.second)
         self.assert_sound_on(SOURCE)
         self.assertFalse(self.is_copying())
         self.assert_lived_through(SOURCE)
