@@ -2,6 +2,7 @@
 """The hosts keep to their namespaces, and leave nothing when they end."""
 
 import contextlib
+import itertools
 import json
 import os
 import pathlib
@@ -42,6 +43,18 @@ class HostTest(base.RealLabTestCase):
             names = {nic['ifname'] for nic in nics}
             self.assertIn(layout.INTEGRATION_BRIDGE, names)
             self.assertEqual({'lo'}, names & of_machine)
+
+    def test_ssh_listens_only_on_the_cable_and_reaches_the_other_host(self):
+        for host, other in itertools.permutations(topology.HOSTS):
+            listed = self.cloud.on_host(host, 'ss', '-Hltn', 'sport = :22')
+            self.assertEqual(
+                [f'{layout.address(host)}:22'],
+                [line.split()[3] for line in listed.splitlines()],
+            )
+            said = self.cloud.on_host(
+                host, 'ssh', layout.address(other), 'uname', '-n'
+            )
+            self.assertEqual(other, said.strip())
 
     def test_killed_host_takes_its_guests_along_and_comes_back(self):
         proc = namespaces.proc_folder(self.lab.folder, base.HOST)
