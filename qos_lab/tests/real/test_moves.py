@@ -75,10 +75,14 @@ class LiveMigrationTest(MoveTestCase):
     def setUp(self):
         super().setUp()
         self.first_boot = self.boot_id()
-        self.shown_as_down = ()
 
     def problems(self):
-        excused = tuple(f'port {port} is DOWN' for port in self.shown_as_down)
+        """Leave out the status of the ports that were part of the migration.
+
+        Neutron sets DOWN when it activates a binding or changes a profile, and
+        can miss that the port has stayed up in OVN. A DHCP lease shows that.
+        """
+        excused = (f'port {self.first} is DOWN', f'port {self.second} is DOWN')
         return [p for p in super().problems() if not p.startswith(excused)]
 
     def virsh(self, command, *words):
@@ -143,9 +147,6 @@ class LiveMigrationTest(MoveTestCase):
 
         self.lab.up(self.OPTIONS)
 
-        # As in upstream's own rollback, Neutron sets DOWN when the profile
-        # loses migrating_to. OVN never reports a port that has stayed up.
-        self.shown_as_down = (self.first, self.second)
         self.assert_sound_on(SOURCE)
         self.assertFalse(self.is_copying())
         self.assert_lived_through(SOURCE)
