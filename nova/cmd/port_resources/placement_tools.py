@@ -82,10 +82,8 @@ class OrphansOnly:
             context, rp_uuid)[0]['root_provider_uuid']
         is_pool = os_traits.MISC_SHARES_VIA_AGGREGATE in (
             self._client.get_provider_traits(context, rp_uuid).traits)
-        # A server moves from the first of these to a cell, and never back.
-        in_use = {
-            consumer for consumer in found if _is_unscheduled(context, consumer)
-        }
+        # Asked before the cells, as a new server goes from there to a cell.
+        in_use = {uuid for uuid in found if _is_unscheduled(context, uuid)}
         for cell_id, users in nova_context.scatter_gather_skip_cell0(
             context, _users, sorted(found), None if is_pool else root,
         ).items():
