@@ -97,7 +97,8 @@ def suspects(
         context, {'host': host, 'deleted': False, 'soft_deleted': True},
         expected_attrs=[])
     signs.update(
-        server.uuid for server in own if move_history.has_move_task(server))
+        server.uuid for server in own if move_history.has_move_task(server) or
+        move_history.has_stale_host(server))
     found.update(
         (server.uuid, (found.get(server.uuid), server.updated_at))
         for server in own if server.vm_state == vm_states.ERROR)
@@ -186,9 +187,11 @@ class Judge:
                 move, verdict=Verdict.DEFERRED, migrations=earlier,
             ) if earlier else None
         unused, its_hosts = self._unused(history)
+        is_unfinished = bool(
+            unused or history.has_move_task or
+            move_history.has_stale_host(instance))
         if not (
-            holders or unused or history.active or history.has_move_task or
-            history.has_failed
+            holders or is_unfinished or history.active or history.has_failed
         ):
             return None
 
@@ -205,7 +208,7 @@ class Judge:
         # Read again, as a sound move frees its source in its very last step.
         unsettled = _oldest_first(history.active, self._holders(holders))
         is_astray = bool(
-            unsettled or unused or history.has_move_task or
+            unsettled or is_unfinished or
             (history.has_failed and self._is_astray(history, words)))
         move = dataclasses.replace(
             move, migrations=unsettled, volumes=move_volumes.in_doubt(history))
@@ -346,7 +349,7 @@ def _decide(
         if move.status not in move_states.SUCCEEDED
     ):
         return Verdict.STUCK, None
-    if instance.host:
+    if instance.host and not history.is_on_no_host:
         home = whereabouts.home(instance.host, history.last, words)
         return Verdict.REPAIRABLE if home else Verdict.UNCLEAR, home
     is_live = any(word.has_live_guest for word in words.values())

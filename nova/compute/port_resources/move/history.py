@@ -55,6 +55,13 @@ def has_move_task(instance: 'objects.Instance') -> bool:
         instance.vm_state == vm_states.SHELVED_OFFLOADED)
 
 
+def has_stale_host(instance: 'objects.Instance') -> bool:
+    """Whether an offload has done all but clear the server's host."""
+    return bool(
+        instance.vm_state == vm_states.SHELVED_OFFLOADED and instance.host and
+        not instance.task_state)
+
+
 def is_evacuation(migration: 'objects.Migration') -> bool:
     return bool(migration.migration_type == fields.MigrationType.EVACUATION)
 
@@ -134,8 +141,9 @@ class History:
     @property
     def is_on_no_host(self) -> bool:
         instance = self.instance
-        return not (instance.host or instance.task_state) and (
-            instance.vm_state != vm_states.BUILDING)
+        return has_stale_host(instance) or not (
+            instance.host or instance.task_state or
+            instance.vm_state == vm_states.BUILDING)
 
     @property
     def awaits_user(self) -> bool:

@@ -79,6 +79,10 @@ def close(
     if move.unused:
         # Not retried. A later generation would be that of a new unshelve.
         placement.write(move.unused, port_demand.Amounts())
+    if instance and move_history.has_stale_host(instance):
+        instance.host = instance.node = instance.compute_id = None
+        instance.availability_zone = None
+        instance.save(expected_task_state=[None])
     for migration in move.migrations:
         _release(placement, migration.uuid)
         if instance and migration.status in move_states.ACTIVE:

@@ -55,10 +55,13 @@ def in_doubt(history: move_history.History) -> list[str]:
         ):
             return False
         # A cold copy that fails has most often not come to the volumes either.
+        # But the very save of the mapping may be what has failed.
         if step.event in _SELF_CONTAINED or (
             step.event == 'compute_resize_instance' and step.result == 'Error'
         ):
-            return bool(changed >= step.created_at)
+            return bool(
+                changed >= step.created_at or
+                history.instance.vm_state == vm_states.ERROR)
         return True
 
     return sorted(m.volume_id for m in mappings if is_doubtful(m))

@@ -232,7 +232,7 @@ class _Trial(moves.MoveTestCase):
         self._beside(self.audit, passes=2, hosts=self._hosts_up())
 
     def _beside(self, work, **kwargs):
-        """Run the work now, or as soon as the move lets go of the tracker."""
+        """Run the work now, or as soon as the move lets go of its locks."""
         def run():
             try:
                 work(**kwargs)
@@ -242,8 +242,13 @@ class _Trial(moves.MoveTestCase):
         if self._is_beside:
             return
         self._is_beside = True
+        cache = lockutils.internal_lock(f'refresh_cache-{self.server["id"]}')
+        if is_cache_free := cache.acquire(blocking=False):
+            cache.release()
+        is_held_up = not is_cache_free or (
+            lockutils.internal_fair_lock('compute_resources').is_writer())
         self._later.append(self.in_background(run))
-        if not lockutils.internal_fair_lock('compute_resources').is_writer():
+        if not is_held_up:
             self._later[-1].result(faults.PATIENCE)
 
     def _hosts_up(self):
