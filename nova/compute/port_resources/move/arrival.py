@@ -30,6 +30,7 @@ from nova.network import constants
 from nova.network import model
 from nova.network import neutron
 from nova.network.port_resources import attach_binding
+from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import info_cache
 from nova.network.port_resources import journal
@@ -92,6 +93,29 @@ class HostAPI(upstream.NetworkAPI):
         # admin. A caller who is not shown the profile would wipe it.
         super().setup_networks_on_host(
             _as_service(context), instance, host, teardown)
+
+    @override
+    def unbind_ports(
+        self, context: nova_context.RequestContext, ports: list[str],
+        detach: bool = True,
+    ) -> None:
+        super().unbind_ports(context, ports, detach=detach)
+        # Upstream hides a failure, and no host audits an offloaded server.
+        if ports and not detach:
+            undo.attempt(self._unbind_the_rest, context, ports)
+
+    def _unbind_the_rest(
+        self, context: nova_context.RequestContext, port_ids: list[str],
+    ) -> None:
+        client = port_client.PortClient(context)
+        for port in client.find(
+            'ports', 'id', port_ids, fields=port_client.PORT_FIELDS,
+        ):
+            if port['id'] in port_ids and (
+                port.get(constants.BINDING_HOST_ID) == self._host.host
+            ):
+                port_binding.unbind_from_host(
+                    client, port, device_owner=port['device_owner'])
 
     @override
     def _delete_port_bindings(
