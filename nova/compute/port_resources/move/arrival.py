@@ -124,9 +124,14 @@ class HostAPI(upstream.NetworkAPI):
     ) -> None:
         # A live migration can fail after the destination's binding has become
         # the active one. Without that, the port would have none.
-        super()._delete_port_bindings(context, [
+        inactive = [
             port for port in ports
-            if port.get(constants.BINDING_HOST_ID) != host], host)
+            if port.get(constants.BINDING_HOST_ID) != host]
+        try:
+            super()._delete_port_bindings(context, inactive, host)
+        except exception.PortBindingDeletionFailed:
+            # Upstream only logs this, and the binding blocks policy changes.
+            super()._delete_port_bindings(context, inactive, host)
 
     @override
     def get_instance_nw_info(
