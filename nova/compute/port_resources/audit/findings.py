@@ -227,7 +227,7 @@ def _interfaces(state: server_state.ServerState) -> abc.Iterator[Finding]:
             continue
         if port_id in state.bindingless_port_ids:
             yield Finding(Kind.NO_BINDING, port_id)
-        elif port_id in plugged and port['device_id'] and (
+        elif port_id in plugged and port.get('device_id') and (
             port['binding:host_id'] != state.instance.host
         ):
             yield Finding(
@@ -282,7 +282,7 @@ def unclaimed_addresses(state: server_state.ServerState) -> dict[str, str]:
         port['id']: profile['pci_slot'] for port in state.ports
         if port['id'] in attached and not state.device_of(port['id']) and
         port.get('binding:host_id') == state.instance.host and
-        port['binding:vnic_type'] in model.VNIC_TYPES_SRIOV and
+        port.get('binding:vnic_type') in model.VNIC_TYPES_SRIOV and
         'pci_slot' in (profile := port.get('binding:profile') or {})}
 
 
