@@ -34,7 +34,8 @@ MOVES = {
     'evacuate': ((), ('evacuate', {})),
 }
 FAULTS = ('crash', 'error', 'reset_state', 'soft_delete')
-# These should change nothing, so one case puts them before every call.
+# These should change nothing, so one case starts them at every call, unless
+# the last one is still waiting for a lock of the move's.
 BYSTANDERS = ('tracker', 'audit')
 # Nova deletes a server without a running host outright, and confirms a resize
 # before it deletes.
@@ -124,6 +125,7 @@ class _Trial(moves.MoveTestCase):
         logging.disable(logging.INFO)
         self.addCleanup(logging.disable, logging.NOTSET)
         super().setUp()
+        self.stub_out(f'{faults.__name__}.PATIENCE', 4 * faults.PATIENCE)
         self.flags(reclaim_instance_interval=10 ** 6)
         self.flags(audit_mode=self.case.audit_mode, group='port_resources')
         self.attach_volume(self.server)
