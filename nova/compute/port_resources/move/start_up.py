@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Give up the moves on which the last process of this service died.
 
-Only the task state is changed. A confirmation, a revert and an offload destroy
-a guest, so they are neither resumed nor given up: the audit reports them.
+No guest or disk is touched. A confirmation, a revert and an offload destroy a
+guest, so they are neither resumed nor given up: the audit reports them.
 """
 
 from oslo_log import log as logging
