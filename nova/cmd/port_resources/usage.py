@@ -11,6 +11,7 @@ import os_resource_classes as orc
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
 from nova.cmd.port_resources import unmet as unmet_demand
+from nova.compute.port_resources import allocation as server_allocation
 from nova.compute.port_resources.audit import findings as server_findings
 from nova.compute.port_resources.audit import survey as server_survey
 from nova import exception
@@ -241,7 +242,7 @@ def collect_disk_pools(
     """Each pool that shares its disk with one of the hosts, once."""
     users = collections.defaultdict(set)
     for host in hosts:
-        for node in server_survey.nodes_of(host.context, host.name):
+        for node in server_allocation.nodes_of(host.context, host.name):
             # A node that Placement lacks has no aggregates to ask for.
             if cloud.placement.provider_names(node.uuid):
                 for pool in link_providers.sharing(

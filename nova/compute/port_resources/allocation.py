@@ -163,6 +163,15 @@ class ServerAllocation:
         return None
 
 
+def nodes_of(
+    context: nova_context.RequestContext, host: str,
+) -> list['objects.ComputeNode']:
+    try:
+        return list(objects.ComputeNodeList.get_all_by_host(context, host))
+    except exception.ComputeHostNotFound:
+        return []
+
+
 def active_migrations(
     context: nova_context.RequestContext, **filters: str,
 ) -> list['objects.Migration']:

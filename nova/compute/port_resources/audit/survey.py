@@ -14,7 +14,6 @@ from nova.compute.port_resources.audit import over_booked as over_booked_links
 from nova.compute.port_resources.audit import server_state
 from nova.compute import utils as compute_utils
 from nova import context as nova_context
-from nova import exception
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import journal
 from nova.network.port_resources import neutron_view
@@ -38,15 +37,6 @@ _PORT_FIELDS = [
     'resource_request', 'revision_number', 'trunk_details']
 
 
-def nodes_of(
-    context: nova_context.RequestContext, host: str,
-) -> list['objects.ComputeNode']:
-    try:
-        return list(objects.ComputeNodeList.get_all_by_host(context, host))
-    except exception.ComputeHostNotFound:
-        return []
-
-
 class Survey:
     """One pass over a host.
 
@@ -67,7 +57,8 @@ class Survey:
         self._neutron = neutron
         self._host = host
         self._nodes = {
-            node.hypervisor_hostname: node for node in nodes_of(context, host)}
+            node.hypervisor_hostname: node
+            for node in server_allocation.nodes_of(context, host)}
         self._disk_providers: dict[str, list[str]] = {}
 
     @property
@@ -256,7 +247,8 @@ class Survey:
                     'instance_uuid': state.instance.uuid,
                     'status': move_states.EVACUATED,
                     'migration_type': fields.MigrationType.EVACUATION})
-            for node in nodes_of(self._context, migration.source_compute)
+            for node in server_allocation.nodes_of(
+                self._context, migration.source_compute)
             if node.uuid in others}
         if not sources:
             return state

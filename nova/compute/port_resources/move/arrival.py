@@ -43,6 +43,7 @@ from nova.pci import pf_pins
 from nova.port_resources import demand as port_demand
 from nova.port_resources import drift as allocation_drift
 from nova.port_resources import errors
+from nova.port_resources import move_states
 from nova.port_resources import undo
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import providers as link_providers
@@ -373,7 +374,8 @@ class Arrival:
         # Upstream guesses a revert's mapping from the amounts alone, and so
         # can give two ports each other's PF.
         may_be_swapped = len(self._api.devices) > 1 and bool(
-            self._migration and self._migration.status == 'reverted')
+            self._migration and
+            self._migration.status == move_states.REVERTED)
         if may_be_swapped or any(d.unmapped_groups for d in demands):
             demands = _matched(
                 server.placement, server.neutron, node_id, held,

@@ -9,6 +9,7 @@ from collections import abc
 import dataclasses
 import enum
 
+from nova.compute.port_resources import allocation as server_allocation
 from nova.compute.port_resources.move import history as move_history
 from nova.compute.port_resources.move import testimony
 from nova.compute.port_resources.move import volumes as move_volumes
@@ -271,14 +272,9 @@ class Judge:
 def node_ids(
     context: nova_context.RequestContext, hosts: abc.Iterable[str],
 ) -> set[str]:
-    found: set[str] = set()
-    for host in hosts:
-        try:
-            nodes = objects.ComputeNodeList.get_all_by_host(context, host)
-        except exception.ComputeHostNotFound:
-            continue
-        found.update(node.uuid for node in nodes)
-    return found
+    return {
+        node.uuid for host in hosts
+        for node in server_allocation.nodes_of(context, host)}
 
 
 def _oldest_first(
