@@ -181,7 +181,7 @@ def _in_doubt(change: model.Change, group: model.Group) -> bool:
     """Whether the port's recorded provider may not be the one carrying it.
 
     Stock Nova books the first segment of a network, and on any of its PFs.
-    An earlier release of this plugin booked a switchdev port on its PF.
+    A switchdev port may be booked on its PF, though a bridge carries it.
     """
     port = change.after
     return group.kind is model.Kind.BANDWIDTH and (

@@ -22,9 +22,9 @@ if ty.TYPE_CHECKING:
 
 Reported = dict[str, ty.Any]
 
-# Marks a network VF whose PF's name could not be found. It tells the scheduler
-# that this host claims such a VF for a guaranteed port, which an earlier
-# release of the series does not.
+# Marks a network VF whose PF's name could not be found. While a cloud is being
+# upgraded, a scheduler of RPC version 1.3 sends a guaranteed port to such a VF
+# only if it has this mark.
 _NAMELESS = 'parent_ifname_unknown'
 
 
@@ -51,11 +51,6 @@ def complete(
         if name := names.get(device.parent_addr):
             _rename(device, name)
     _regroup(tracker.stats, names)
-
-
-def is_nameless(device: 'objects.PciDevice') -> bool:
-    """Whether the VF's host has looked for its PF's name and found none."""
-    return _NAMELESS in device.extra_info
 
 
 def _current_names(vfs: abc.Sequence[Reported]) -> dict[str, str]:

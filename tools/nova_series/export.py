@@ -2,8 +2,8 @@
 """Export an ordinary series, for git am and quilt.
 
 Each commit holds one patch's hooks, with context, and the modules, tests and
-release notes that the patch claims. Two more may follow: one adds the
-forwarding modules, and the last removes the code that the series bypasses.
+release notes that the patch claims. One more follows, which removes the code
+that the series bypasses.
 """
 
 from collections import abc
@@ -14,7 +14,6 @@ import tempfile
 import time
 
 import nova_series
-from nova_series import forwarding
 from nova_series import patches
 from nova_series import project
 from nova_series import removal
@@ -22,11 +21,6 @@ from nova_series import repository
 from nova_series import stage
 from nova_series import trees
 from nova_series import upstream
-
-_FORWARDING = """\
-Keep the former import paths of the series working
-
-Each of these modules stands for the ones that replaced it."""
 
 
 def export(
@@ -69,8 +63,6 @@ def _commits(
         commits.append(repository.Commit(patch.description, hooks | added))
     if not commits:
         raise nova_series.SeriesError('The series has no patches to export.')
-    if former := forwarding.modules(checkout, base.files):
-        commits.append(repository.Commit(_FORWARDING, former))
     if last := removal.commit(
         base.files, patches.apply(series, base.files),
         {name: trees.File.read(path) for name, path in ours.items()},

@@ -5,7 +5,6 @@ import pathlib
 import posixpath
 
 import nova_series
-from nova_series import forwarding
 from nova_series import patches
 from nova_series import project
 from nova_series import trees
@@ -41,8 +40,7 @@ def for_release(
     checkout: project.Project, base: upstream.Release,
 ) -> dict[str, trees.File]:
     ours = own_modules(checkout, base) | checkout.files('qos_lab')
-    former = forwarding.modules(checkout, base.files)
-    return hooked(checkout, base) | former | {
+    return hooked(checkout, base) | {
         name: trees.File.read(path) for name, path in ours.items()}
 
 
@@ -58,6 +56,5 @@ def for_development(
         ours = own_modules(checkout, base)
         ours['qos_lab'] = checkout.root / 'qos_lab'
         links = {name: trees.Link(path) for name, path in ours.items()}
-        former = forwarding.modules(checkout, base.files)
-        trees.sync(folder, {**hooked(checkout, base), **former, **links})
+        trees.sync(folder, {**hooked(checkout, base), **links})
     return folder

@@ -25,8 +25,6 @@ from nova.scheduler.client.port_resources import unbookable
 from nova import servicegroup
 
 DATABASE_FAULTS = (db_exceptions.DBError, sql_exceptions.SQLAlchemyError)
-# The name under which this error was released.
-NotFound = errors.NotFound
 
 # Only a host that is UP takes servers.
 UP, DOWN, DISABLED = HOST_STATES = 'up', 'down', 'disabled'

@@ -47,17 +47,11 @@ def report(
         'pfs': reading.pfs,
         'physical_networks': reading.physical_networks(),
         'demand': reading.demand,
-        'disk_pools': collect_disk_pools(cloud, hosts),
+        'disk_pools': _disk_pools(cloud, hosts),
     }
     if by_project:
         found['projects'] = reading.projects()
     return found
-
-
-def collect(
-    cloud: cloud_module.Cloud, hosts: abc.Sequence[cloud_module.Host],
-) -> list[Row]:
-    return report(cloud, hosts)['links']
 
 
 class _Reading:
@@ -236,7 +230,7 @@ def _pfs(host: cloud_module.Host, node: 'objects.ComputeNode') -> list[Row]:
         for address, found in sorted(vfs.items())]
 
 
-def collect_disk_pools(
+def _disk_pools(
     cloud: cloud_module.Cloud, hosts: abc.Sequence[cloud_module.Host],
 ) -> list[dict[str, ty.Any]]:
     """Each pool that shares its disk with one of the hosts, once."""

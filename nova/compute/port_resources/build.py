@@ -8,7 +8,6 @@ leaves them for the next host if the build is rescheduled.
 from collections import abc
 import dataclasses
 import functools
-import inspect
 import typing as ty
 import weakref
 
@@ -42,46 +41,52 @@ _CARRIED_ON = (
 )
 
 
-@dataclasses.dataclass(frozen=True)
+class Host(ty.Protocol):
+    network_api: neutron.API
+    reportclient: report.SchedulerReportClient
+
+
+@dataclasses.dataclass
 class _Build:
     context: nova_context.RequestContext
-    report_client: report.SchedulerReportClient
     groups: abc.Mapping[str, 'objects.RequestGroup']
+    is_rescheduled: bool = False
 
 
-# Builds whose ports must outlive a failure. The key is the build's own
-# Instance object, so any other path that meets the server deletes as usual.
-_BUILDS: 'weakref.WeakKeyDictionary[objects.Instance, _Build]' = (
-    weakref.WeakKeyDictionary())
+class Builds:
+    """The compute manager's ``port_builds``: its builds with early ports."""
 
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        # The key is the build's own Instance object, so any other path that
+        # meets the server deletes its ports as usual.
+        self._builds: weakref.WeakKeyDictionary[objects.Instance, _Build] = (
+            weakref.WeakKeyDictionary())
 
-def adopting(build: Method) -> Method:
-    """Decorate ``ComputeManager._build_and_run_instance``."""
+    def begin(
+        self, context: nova_context.RequestContext,
+        instance: 'objects.Instance', request_spec: 'objects.RequestSpec',
+    ) -> None:
+        if early_ports.recorded(instance):
+            self._builds[instance] = _Build(context, {
+                group.requester_id: group
+                for group in request_spec.requested_resources or ()})
 
-    @functools.wraps(build)
-    def wrapper(
-        manager: ty.Any, context: nova_context.RequestContext,
-        instance: 'objects.Instance', *args: object, **kwargs: object,
-    ) -> object:
-        if not early_ports.recorded(instance):
-            return build(manager, context, instance, *args, **kwargs)
-        given = inspect.signature(build).bind(
-            manager, context, instance, *args, **kwargs).arguments
-        groups = given['request_spec'].requested_resources or ()
-        _BUILDS[instance] = _Build(
-            context, manager.reportclient,
-            {group.requester_id: group for group in groups})
-        will_move_on = False
-        try:
-            return build(manager, context, instance, *args, **kwargs)
-        except exception.RescheduledException:
-            will_move_on = bool(given['filter_properties'].get('retry'))
-            raise
-        finally:
-            if not will_move_on:
-                del _BUILDS[instance]
+    def reschedule(self, instance: 'objects.Instance') -> None:
+        """Have the clean-up that follows leave the ports for the next host."""
+        if build := self._builds.get(instance):
+            build.is_rescheduled = True
 
-    return wrapper
+    def api_to_allocate(self, instance: 'objects.Instance') -> neutron.API:
+        if build := self._builds.get(instance):
+            return _AdoptingAPI(self._host, instance, build)
+        return self._host.network_api
+
+    def api_to_deallocate(self, instance: 'objects.Instance') -> neutron.API:
+        build = self._builds.get(instance)
+        if build and build.is_rescheduled:
+            return _AdoptingAPI(self._host, instance, build)
+        return self._host.network_api
 
 
 def discarding_on_failure(build: Method) -> Method:
@@ -107,28 +112,19 @@ def discarding_on_failure(build: Method) -> Method:
     return wrapper
 
 
-def network_api(
-    shared: neutron.API, instance: 'objects.Instance',
-) -> neutron.API:
-    """The API with which to allocate or deallocate the server's networks."""
-    if instance not in _BUILDS:
-        return shared
-    return _AdoptingAPI(shared, instance, _BUILDS[instance])
-
-
 class _AdoptingAPI(upstream.NetworkAPI):
     """Runs ``allocate_for_instance`` with the early ports, not new ones."""
 
     def __init__(
-        self, shared: neutron.API, instance: 'objects.Instance', build: _Build,
+        self, host: Host, instance: 'objects.Instance', build: _Build,
     ) -> None:
-        super().__init__(shared)
+        super().__init__(host.network_api)
         self._instance = instance
         self._context = build.context
         self._groups = build.groups
         self._client = port_client.PortClient(build.context)
         self._binder = early_binding.BootBinder(
-            build.context, build.report_client)
+            build.context, host.reportclient)
         self._early = {
             port.id: port for port in early_ports.recorded(instance)}
         self._ports: dict[str, port_demand.Port] = {}

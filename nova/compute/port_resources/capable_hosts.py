@@ -47,13 +47,9 @@ def unready(answers: Answers) -> set[str]:
 
 
 class SeriesHosts:
-    """Remembers answers, so a service should keep one of these.
+    """Remembers answers, so a service should keep one of these."""
 
-    :param this_release: whether a host with an earlier release answers no.
-    """
-
-    def __init__(self, this_release: bool = False) -> None:
-        self._this_release = this_release
+    def __init__(self) -> None:
         self._heard: dict[str, tuple[bool | None, datetime.datetime]] = {}
         self._one_survey = threading.Lock()
 
@@ -120,10 +116,8 @@ class SeriesHosts:
     def _probe(
         self, context: nova_context.RequestContext, host: str,
     ) -> bool | None:
-        api = self._rpcapi
-        ask = api.runs_this_release if self._this_release else api.runs_series
         try:
-            return ask(context, host, PROBE_TIMEOUT)
+            return self._rpcapi.runs_series(context, host, PROBE_TIMEOUT)
         except Exception as error:
             LOG.warning(
                 'Cannot tell whether %s runs the port resources series: %s',

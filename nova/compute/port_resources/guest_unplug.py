@@ -165,9 +165,9 @@ def _detach(
             LOG.info(
                 'Unplugged %s.', guest_vifs.describe(vif), instance=instance)
     # The server is reloaded after a slow unplug. A rescue may have given the
-    # port to a new guest meanwhile, and so may a move or a rebuild whose
-    # conductor is too old to wait for us. A reboot or a start has not, because
-    # it sees the record of the operation.
+    # port to a new guest meanwhile, and so may a move or a rebuild by a
+    # stock conductor, which does not wait. A reboot or a start has not,
+    # because it sees the record of the operation.
     if not server.is_here or instance.launched_at != launch or (
         instance.task_state != task and (
             instance.task_state in _DEFINING_GUEST or

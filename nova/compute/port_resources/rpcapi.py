@@ -31,17 +31,14 @@ class SeriesAPI:
 
     Version history:
 
-    * 1.0 - probe, repair_server
-    * 1.1 - finish_operations, repair_moves, clean_up_after_move
-    * 1.2 - attach_interface
-    * 1.3 - adopt_guest
-    * 1.4 - describe_guest, and repair_move in place of the two repairs above
+    * 1.3 - the base, which every host that runs the series has
+    * 1.4 - describe_guest and repair_move
     """
 
     def __init__(self) -> None:
         target = messaging.Target(
             topic=compute_rpcapi.RPC_TOPIC, namespace=NAMESPACE,
-            version='1.0')
+            version='1.3')
         self._router = rpc.ClientRouter(rpc.get_client(
             target, serializer=objects_base.NovaObjectSerializer()))
 
@@ -53,21 +50,8 @@ class SeriesAPI:
 
         :raises: MessagingTimeout if the service does not answer.
         """
-        return self._probe(context, host, timeout, '1.0')
-
-    def runs_this_release(
-        self, context: nova_context.RequestContext, host: str,
-        timeout: float | None = None,
-    ) -> bool:
-        """Like :meth:`runs_series`, but false for an earlier release."""
-        return self._probe(context, host, timeout, '1.3')
-
-    def _probe(
-        self, context: nova_context.RequestContext, host: str,
-        timeout: float | None, version: str,
-    ) -> bool:
         client = self._router.client(context).prepare(
-            server=host, timeout=timeout, version=version)
+            server=host, timeout=timeout)
         return _is_implemented(lambda: client.call(context, 'probe'))
 
     def attach_interface(
@@ -78,10 +62,10 @@ class SeriesAPI:
     ) -> ty.Any:
         """Upstream's call, with the project's limit on each resource class.
 
-        :returns: the VIF, or None if the host is too old for this call.
+        :returns: the VIF, or None if the host runs stock Nova.
         """
         client = self._router.client(context).prepare(
-            server=instance.host, version='1.2', timeout=CONF.long_rpc_timeout,
+            server=instance.host, timeout=CONF.long_rpc_timeout,
             call_monitor_timeout=CONF.rpc_response_timeout)
         vifs: list[object] = []
         _is_implemented(lambda: vifs.append(client.call(
@@ -105,10 +89,10 @@ class SeriesAPI:
     ) -> bool:
         """Have the host end the server's attaches and detaches.
 
-        :returns: False if the host is too old for that.
+        :returns: False if the host runs stock Nova.
         """
         client = self._router.client(context).prepare(
-            server=host, version='1.1', timeout=timeout)
+            server=host, timeout=timeout)
         return _is_implemented(lambda: client.call(
             context, 'finish_operations', server_id=server_id,
             deleted_port_ids=deleted_port_ids, retry_detaches=retry_detaches))
@@ -119,7 +103,7 @@ class SeriesAPI:
     ) -> dict[str, ty.Any] | None:
         """Ask whether the host works on the server, and what guest it has.
 
-        :returns: None if the host is too old for this call.
+        :returns: None if the host does not have this call.
         """
         client = self._router.client(context).prepare(
             server=host, version='1.4', timeout=timeout)
@@ -144,7 +128,7 @@ class SeriesAPI:
         self, context: nova_context.RequestContext, host: str, server_id: str,
     ) -> None:
         """Have a host free what it keeps for a server that is not there."""
-        self._router.client(context).prepare(server=host, version='1.1').cast(
+        self._router.client(context).prepare(server=host).cast(
             context, 'clean_up_after_move', server_id=server_id)
 
 

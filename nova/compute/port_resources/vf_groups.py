@@ -21,17 +21,6 @@ class Guaranteed:
     group: 'objects.RequestGroup'
 
 
-def bandwidth_groups(
-    context: nova_context.RequestContext,
-    port_ids: abc.Iterable[str],
-    groups: 'abc.Iterable[objects.RequestGroup]',
-) -> 'dict[str, objects.RequestGroup]':
-    """Port id to bandwidth group, for those of the ports that have one."""
-    return {
-        port_id: found.group
-        for port_id, found in guaranteed(context, port_ids, groups).items()}
-
-
 def guaranteed(
     context: nova_context.RequestContext,
     port_ids: abc.Iterable[str],

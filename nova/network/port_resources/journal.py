@@ -185,14 +185,3 @@ def rows_of(
 ) -> list['objects.VirtualInterface']:
     return list(
         objects.VirtualInterfaceList.get_by_instance_uuid(context, server_id))
-
-
-def users_port_ids(
-    context: nova_context.RequestContext, server_id: str,
-    ports: abc.Iterable[abc.Mapping[str, str]],
-) -> set[str]:
-    """Ports that a deletion must spare though the info cache may not say so.
-    """
-    bound = {port['id'] for port in ports if port.get('device_owner')}
-    records = records_in(rows_of(context, server_id)) if bound else []
-    return bound & {r.subject for r in records if r.is_users_port}

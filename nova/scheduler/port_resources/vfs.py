@@ -15,7 +15,6 @@ from neutronclient.common import exceptions as neutron_exc
 import os_traits
 from oslo_log import log as logging
 
-from nova.compute.port_resources import rpcapi as series_rpcapi
 from nova.compute.port_resources import vf_groups
 import nova.conf
 from nova import context as nova_context
@@ -24,7 +23,6 @@ from nova.network import model
 from nova.network.port_resources import vf_binding
 from nova.network.port_resources import vf_supply
 from nova import objects
-from nova.pci import vf_names
 from nova.port_resources import demand as port_demand
 from nova.scheduler.client.port_resources import packing
 from nova.scheduler.client import report
@@ -37,7 +35,6 @@ LOG = logging.getLogger(__name__)
 
 # Bounds the Placement requests for one server in a cloud that is short of VFs.
 MAX_HOSTS_LOOKED_UP = 10
-_PROBE_SECONDS = 3
 
 _VNIC_TYPE_OF_TRAIT = {
     os_traits.normalize_name('VNIC_TYPE_' + vnic_type): vnic_type
@@ -186,27 +183,12 @@ def _narrow_candidates(
             each for each in host.allocation_candidates
             if check(each['mappings'])
         ] or packing.repacked(host.allocation_candidates, check)
-        if candidates and (
-            fit is not _Fit.UNNAMED or _claims_unnamed(context, host, devices)
-        ):
+        if candidates:
             LOG.debug('Whether %s has the VFs: %s', host.host, fit.name)
             host.allocation_candidates = candidates
             return fit
     LOG.debug('No link of %s with the bandwidth can bind the port.', host.host)
     return _Fit.CANNOT_BIND
-
-
-def _claims_unnamed(
-    context: nova_context.RequestContext, host: 'host_manager.HostState',
-    devices: 'abc.Iterable[objects.PciDevice]',
-) -> bool:
-    """Whether the host gives a guaranteed port a VF that names no PF.
-
-    Stock Nova does, and so does a host that marks such VFs. An earlier release
-    of the series fails the claim instead.
-    """
-    return any(map(vf_names.is_nameless, devices)) or (
-        _in_cell(context, host, _runs_series) is False)
 
 
 def _in_cell(
@@ -225,10 +207,3 @@ def _devices(
 ) -> 'abc.Iterable[objects.PciDevice]':
     node = objects.ComputeNode.get_by_uuid(context, host.uuid)
     return objects.PciDeviceList.get_by_compute_node(context, node.id)
-
-
-def _runs_series(
-    context: nova_context.RequestContext, host: 'host_manager.HostState',
-) -> bool:
-    return series_rpcapi.SeriesAPI().runs_series(
-        context, host.host, _PROBE_SECONDS)

@@ -9,10 +9,8 @@ import sys
 import tempfile
 import unittest
 
-from nova_series import forwarding
 from nova_series import project
 from nova_series import stestr
-from nova_series import trees
 from nova_series import upstream
 from tests import helpers
 
@@ -125,12 +123,9 @@ class PackagingTest(unittest.TestCase):
     @helpers.needs_quilt
     def test_quilt_gives_the_wheel_from_the_hooks_and_our_modules(self):
         tree = self.pristine()
-        base = upstream.from_path(tree)
         helpers.quilt_push(tree, self.source / 'patches')
         shutil.copytree(self.source / 'nova', tree / 'nova',
                         dirs_exist_ok=True)
-        for name, file in forwarding.modules(CHECKOUT, base.files).items():
-            trees.write(tree / name, file)
         self.assert_equals_the_wheel(tree)
 
     def test_an_unpinned_install_from_git_runs_the_demo(self):

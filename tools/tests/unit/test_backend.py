@@ -98,17 +98,6 @@ class BackendTest(base.CheckoutTest):
              'zvm>=1; sys_platform != "win32" and extra == "zvm"'],
             built.requires)
 
-    def test_a_wheel_from_the_sdist_keeps_a_former_import_path(self):
-        helpers.write(self.root, {
-            'nova/compute/ours.py': 'print("moved")',
-            'tools/moved-modules.toml':
-                '[modules]\n"nova.compute.old" = "nova.compute.ours"\n'})
-        source = upstream.unpack(self.build('sdist'), self.folder / 'sdist')
-        result = helpers.run(
-            sys.executable, '-S', '-c', 'import nova.compute.old',
-            cwd=self.unpacked(self.build(source=source)))
-        self.assertEqual('moved\n', result.stdout)
-
     def test_the_sdist_does_not_pass_our_requirements_off_as_all(self):
         source = upstream.unpack(self.build('sdist'), self.folder / 'sdist')
         fields = metadata.Distribution.at(source).metadata

@@ -91,8 +91,7 @@ class RunTest(base.CheckoutTest):
     def setUp(self):
         super().setUp()
         shutil.copytree(project.this_checkout().root / 'tools',
-                        self.root / 'tools',
-                        ignore=shutil.ignore_patterns('moved-modules.toml'))
+                        self.root / 'tools')
 
     def run_tests(self, *arguments):
         return helpers.run(sys.executable, 'tools/run-tests', '--concurrency',

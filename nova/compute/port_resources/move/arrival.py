@@ -49,7 +49,6 @@ from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import providers as link_providers
 from nova.scheduler.client.port_resources import unbookable
 from nova.scheduler.client.port_resources import writes as allocation_writes
-from nova.scheduler.client import report
 
 LOG = logging.getLogger(__name__)
 
@@ -500,35 +499,6 @@ class _ArrivalAPI(info_cache.OperationAPI):
 
     def _mapped(self, port: port_demand.Port) -> port_demand.PortDemand:
         return port_demand.PortDemand.from_port(port).mapped_to(self._mapping)
-
-
-def match_source_vfs(
-    context: nova_context.RequestContext,
-    report_client: report.SchedulerReportClient,
-    instance: 'objects.Instance', request_spec: 'objects.RequestSpec | None',
-    provider_mapping: ProviderMapping | None,
-) -> None:
-    """Correct a revert's ``provider_mapping`` in place, as an arrival does.
-
-    This is a released name. Nothing in the series calls it.
-    """
-    move = instance.migration_context
-    if not provider_mapping or not move:
-        return
-    placement = placement_api.Placement(context, report_client)
-    client = port_client.PortClient(context)
-    guess = {group: uuids[0] for group, uuids in provider_mapping.items()}
-    old = {device.request_id: device for device in move.old_pci_devices or ()}
-    for demand in _matched(
-        placement, client, min(guess.values()),
-        placement.allocation(instance.uuid),
-        ((port, port_demand.PortDemand.from_port(port).mapped_to(guess))
-         for port in client.ports_of(instance.uuid)),
-        {request.requester_id: old.get(request.request_id)
-         for request in pf_pins.port_requests(move.old_pci_requests)},
-    ):
-        provider_mapping.update(
-            (group, [uuid]) for group, uuid in demand.mapping.items())
 
 
 def _matched(

@@ -28,8 +28,8 @@ _SILENCES = {
         '%(host)s does not answer. Start nova-compute on %(host)s, and repair '
         'again.'),
     testimony.Silence.CANNOT_SAY: _(
-        '%(host)s cannot say what guest it has. Install this release of the '
-        'series there, and repair again.'),
+        '%(host)s cannot say what guest it has. Upgrade nova-compute '
+        'there, and repair again.'),
 }
 
 _CONFIRMATION = _(

@@ -47,7 +47,7 @@ class Word:
 
 class Silence(enum.Enum):
     NO_ANSWER = enum.auto()
-    # It runs stock Nova, or a release of the series without the question.
+    # The host does not have the call, as with stock Nova.
     CANNOT_SAY = enum.auto()
 
 

@@ -2,8 +2,7 @@
 """Prepare a move or a rebuild for the ports that the server has now."""
 
 from collections import abc
-import functools
-import inspect
+import contextlib
 import time
 import typing as ty
 
@@ -45,9 +44,12 @@ POLL_SECONDS = 0.5
 # What an attach or a detach changes in a server.
 _PORT_FIELDS = ['device_metadata', 'info_cache', 'pci_devices', 'pci_requests']
 
-Method = abc.Callable[..., ty.Any]
-# The arguments of a conductor method, by name.
-Arguments = abc.Mapping[str, ty.Any]
+
+class Conductor(ty.Protocol):
+    """What a move's preparation uses of the conductor's task manager."""
+
+    report_client: report.SchedulerReportClient
+    series_hosts: capable_hosts.SeriesHosts
 
 
 class PrepareMoveTask:
@@ -62,10 +64,10 @@ class PrepareMoveTask:
         report_client: report.SchedulerReportClient,
         instance: 'objects.Instance',
         request_spec: 'objects.RequestSpec | None',
-        current_hosts: capable_hosts.SeriesHosts,
+        hosts: capable_hosts.SeriesHosts,
     ) -> None:
         self._context = context
-        self._current_hosts = current_hosts
+        self._hosts = hosts
         self._report_client = report_client
         self._instance = instance
         self._request_spec = request_spec
@@ -93,10 +95,10 @@ class PrepareMoveTask:
             leftovers.delete_inactive_bindings(self._neutron.admin, ports)
         self._restore_cache(server, ports)
         if not is_live:
-            self._avoid_older_hosts_if_unbookable(ports)
+            self._avoid_stock_hosts_if_unbookable(ports)
         elif move_request.added_ports(self._request_spec):
             # They would not free the room that is claimed for the port.
-            self._avoid_older_hosts()
+            self._avoid_stock_hosts()
         self._hand_over(server, deleted, guest_is_gone=False)
         # A move that failed has left this, and a live migration would apply
         # its outdated list of devices.
@@ -127,7 +129,7 @@ class PrepareMoveTask:
         deleted |= {p['id'] for p in ports} - {p['id'] for p in staying}
         if staying:
             leftovers.delete_inactive_bindings(self._neutron.admin, staying)
-        self._avoid_older_hosts_if_unbookable(staying)
+        self._avoid_stock_hosts_if_unbookable(staying)
         self._hand_over(server, deleted, guest_is_gone=True)
 
     def _restore_cache(
@@ -142,7 +144,7 @@ class PrepareMoveTask:
             neutron.API().get_instance_nw_info(
                 self._context, server, force_refresh=True)
 
-    def _avoid_older_hosts_if_unbookable(
+    def _avoid_stock_hosts_if_unbookable(
         self, ports: list[port_demand.Port],
     ) -> None:
         """They cannot bind a port whose guarantee has no provider."""
@@ -152,14 +154,14 @@ class PrepareMoveTask:
             placement_api.Placement(self._context, self._report_client),
             self._neutron.admin)
         if any(map(finder.groups, ports)):
-            self._avoid_older_hosts()
+            self._avoid_stock_hosts()
 
-    def _avoid_older_hosts(self) -> None:
+    def _avoid_stock_hosts(self) -> None:
         spec = self._request_spec
         assert spec is not None
         spec.ignore_hosts = sorted({
             *(spec.ignore_hosts or ()), *capable_hosts.unready(
-                self._current_hosts.survey(self._context).answers)})
+                self._hosts.survey(self._context).answers)})
 
     def _rows(self) -> list['objects.VirtualInterface']:
         return journal.rows_of(self._context, self._instance.uuid)
@@ -257,11 +259,6 @@ class PrepareMoveTask:
                 each for each in requests if each.requester_id in added)])
 
 
-def current_hosts() -> capable_hosts.SeriesHosts:
-    """The conductor's record of the hosts that run this release."""
-    return capable_hosts.SeriesHosts(this_release=True)
-
-
 def _cached_port_ids(server: 'objects.Instance') -> set[str]:
     return {vif['id'] for vif in server.get_network_info()}
 
@@ -271,64 +268,72 @@ def _unfinished() -> exception.MigrationPreCheckError:
         'An attach or a detach of a port has not ended. Try again later.'))
 
 
-def prepared(method: Method) -> Method:
-    """Decorate the conductor's methods that migrate, unshelve and rebuild.
-
-    If the preparation fails, the server is left as it was.
-    """
-    signature = inspect.signature(method)
-
-    @functools.wraps(method)
-    def wrapper(
-        manager: ty.Any, context: nova_context.RequestContext,
-        *args: object, **kwargs: object,
-    ) -> ty.Any:
-        given = signature.bind(manager, context, *args, **kwargs).arguments
-        try:
-            _prepare(method.__name__, PrepareMoveTask(
-                context, manager.report_client, given['instance'],
-                given.get('request_spec'), manager.current_hosts), given)
-        except exception.InstanceNotFound:
-            LOG.debug('Leaving the deleted server to upstream.')
-        except Exception as error:
-            if isinstance(error, port_client.FAULTS):
-                error = port_client.unavailable(error)
-            _give_up(context, method.__name__, given, error)
-            raise error from None
-        return method(manager, context, *args, **kwargs)
-
-    return wrapper
-
-
-def _prepare(method: str, task: PrepareMoveTask, given: Arguments) -> None:
-    if method == 'unshelve_instance':
-        if given['instance'].vm_state == vm_states.SHELVED_OFFLOADED:
-            task.recreate()
-    elif method == 'rebuild_instance':
-        (task.recreate if given['recreate'] else task.rebuild)()
-    # A reschedule brings its list of hosts, and is prepared already.
-    elif given.get('host_list') is None:
-        task.migrate(is_live=given.get('live', True))
-
-
-def _give_up(
-    context: nova_context.RequestContext, method: str, given: Arguments,
-    error: Exception,
+def before_migration(
+    conductor: Conductor, context: nova_context.RequestContext,
+    instance: 'objects.Instance', request_spec: 'objects.RequestSpec | None',
+    is_live: bool,
 ) -> None:
-    instance = given['instance']
-    if given.get('recreate'):
-        undo.attempt(_fail_evacuation, context, instance)
-    elif given.get('orig_image_ref'):
-        # The API has already stored what a rebuild is to change.
-        instance.image_ref = given['orig_image_ref']
-        instance.system_metadata = given['orig_sys_metadata']
-        undo.attempt(instance.save)
-    undo.attempt(
-        scheduler_utils.set_vm_state_and_notify, context, instance.uuid,
-        'compute_task',
-        'rebuild_server' if method == 'rebuild_instance' else 'migrate_server',
-        {'vm_state': instance.vm_state, 'task_state': None}, error,
-        given.get('request_spec'))
+    """Like the two below, it leaves the server as it was if it raises."""
+    with _preparing(conductor, context, instance, request_spec) as task:
+        task.migrate(is_live)
+
+
+def before_unshelve(
+    conductor: Conductor, context: nova_context.RequestContext,
+    instance: 'objects.Instance', request_spec: 'objects.RequestSpec | None',
+) -> None:
+    if instance.vm_state == vm_states.SHELVED_OFFLOADED:
+        with _preparing(conductor, context, instance, request_spec) as task:
+            task.recreate()
+
+
+def before_rebuild(
+    conductor: Conductor, context: nova_context.RequestContext,
+    instance: 'objects.Instance', request_spec: 'objects.RequestSpec | None',
+    is_evacuation: bool, former_image: str, former_metadata: dict[str, str],
+) -> None:
+    def restore() -> None:
+        if is_evacuation:
+            _fail_evacuation(context, instance)
+        elif former_image:
+            # The API has already stored what a rebuild is to change.
+            instance.image_ref = former_image
+            instance.system_metadata = former_metadata
+            instance.save()
+
+    with _preparing(
+        conductor, context, instance, request_spec, 'rebuild_server', restore,
+    ) as task:
+        if is_evacuation:
+            task.recreate()
+        else:
+            task.rebuild()
+
+
+@contextlib.contextmanager
+def _preparing(
+    conductor: Conductor, context: nova_context.RequestContext,
+    instance: 'objects.Instance', request_spec: 'objects.RequestSpec | None',
+    event: str = 'migrate_server',
+    restore: abc.Callable[[], None] = lambda: None,
+) -> abc.Iterator[PrepareMoveTask]:
+    """:param event: the name under which a failure is notified."""
+    try:
+        yield PrepareMoveTask(
+            context, conductor.report_client, instance, request_spec,
+            conductor.series_hosts)
+    except exception.InstanceNotFound:
+        LOG.debug('Leaving the deleted server to upstream.')
+    except Exception as error:
+        if isinstance(error, port_client.FAULTS):
+            error = port_client.unavailable(error)
+        undo.attempt(restore)
+        undo.attempt(
+            scheduler_utils.set_vm_state_and_notify, context, instance.uuid,
+            'compute_task', event,
+            {'vm_state': instance.vm_state, 'task_state': None}, error,
+            request_spec)
+        raise error from None
 
 
 def _fail_evacuation(

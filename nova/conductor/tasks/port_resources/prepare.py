@@ -8,6 +8,7 @@ from oslo_log import log as logging
 from oslo_serialization import jsonutils
 
 from nova.compute.port_resources import capable_hosts
+from nova.compute.port_resources.move import request as move_request
 from nova.compute.port_resources import network_demand
 from nova.conductor.tasks.port_resources import bind as bind_ports
 from nova.conductor.tasks.port_resources import request_spec as port_requests
@@ -151,7 +152,7 @@ class PreparePortsTask:
             for server, hosts in zip(servers, host_lists, strict=True):
                 self._bind_to_first_that_works(server, hosts, plan)
         for server in servers:
-            port_requests.add_groups(server.spec, server.ports)
+            move_request.add_groups(server.spec, server.ports)
         return host_lists
 
     def _create_ports(self, server: _Server, plan: early_plan.Plan) -> None:
@@ -201,7 +202,7 @@ class PreparePortsTask:
         if plan.early:
             spec.requested_networks = self._networks.as_ports(
                 plan, server.ports)
-        port_requests.add_groups(spec, server.ports)
+        move_request.add_groups(spec, server.ports)
         for wanted, port in zip(plan.early, server.ports, strict=True):
             if wanted.network.get('l2_adjacency') is False:
                 port_requests.require_segments(

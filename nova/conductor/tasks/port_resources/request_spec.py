@@ -6,7 +6,6 @@ from collections import abc
 from oslo_log import log as logging
 from oslo_serialization import jsonutils
 
-from nova.compute.port_resources.move import request as move_request
 import nova.conf
 from nova import context as nova_context
 from nova import exception
@@ -23,7 +22,6 @@ LOG = logging.getLogger(__name__)
 
 Ports = abc.Sequence[port_demand.Port]
 
-add_groups = move_request.add_groups
 
 
 def require_segments(

@@ -27,6 +27,7 @@ from nova.tests.functional.port_resources.fixtures import neutron_api
 from nova.tests.functional.port_resources.fixtures import placement
 from nova.tests.functional.port_resources.fixtures import seams
 from nova.tests.functional.port_resources.fixtures import speed
+from nova.tests.unit.port_resources import stubs
 
 CONF = nova.conf.CONF
 
@@ -34,8 +35,8 @@ IMAGE = actions.IMAGE
 
 
 class PortResourcesTestCase(
-        test.TestCase, actions.Actions, assertions.Assertions,
-        integrated_helpers.InstanceHelperMixin):
+        stubs.StrictStubs, test.TestCase, actions.Actions,
+        assertions.Assertions, integrated_helpers.InstanceHelperMixin):
     """Real Nova and Placement; a fake Neutron and hypervisor.
 
     Casts are asynchronous, as in production. The helpers return once the
@@ -70,6 +71,7 @@ class PortResourcesTestCase(
         self.faults.clear()
         self.settle()
         super().tearDown()
+        self.assertEqual([], self.faults.unfired(), 'These rules never fired')
 
     def _use_fixtures(self):
         self.policy = self.useFixture(nova_fixtures.RealPolicyFixture())

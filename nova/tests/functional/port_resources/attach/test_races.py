@@ -2,8 +2,8 @@
 """An attach stays right whatever happens beside it."""
 
 import functools
+import threading
 import time
-from unittest import mock
 
 from nova.tests.functional.port_resources import base
 from nova.tests.functional.port_resources.fixtures import faults
@@ -29,8 +29,10 @@ class RaceTestCase(base.PortResourcesTestCase):
 
     def attach_together(self, *pairs, meet_at=None):
         """Attach each (server, port) at once; return the sorted statuses."""
-        pauses = [self.faults.pause(meet_at, nth=number + 1)
-                  for number in range(len(pairs)) if meet_at]
+        # A lock may keep all but the first from getting there.
+        pauses = [
+            self.faults.pause(meet_at, nth=number + 1, must_fire=not number)
+            for number in range(len(pairs)) if meet_at]
         self.faults.run('*', lambda: time.sleep(0), times=faults.ALWAYS)
         futures = [self.in_background(self.attach, server, port, wait=False)
                    for server, port in pairs]
@@ -162,17 +164,20 @@ class HandOverTest(RaceTestCase):
     def test_of_two_hosts_one_gets_a_port_though_neutron_lets_both_bind(self):
         def drop_guard(call):
             """As Neutron does when it retries a write that overlapped."""
-            call.headers.pop('If-Match', None)
+            return call.headers.pop('If-Match', None)
 
         # Real hosts are separate processes, which share no lock on the port.
         self.stub_out(
-            'nova.compute.port_resources.attach.request.lockutils',
-            mock.MagicMock())
+            'nova.compute.port_resources.server._port_lock',
+            lambda port_id: threading.Semaphore())
         port = self.port(egress=1000)
         pairs = [(self.boot(host=host), port) for host in self.HOSTS]
-        self.faults.run('neutron PUT *', None, when=drop_guard)
+        self.faults.run(
+            'neutron PUT *', lambda: None, when=drop_guard,
+            times=faults.ALWAYS)
         first = self.faults.pause('driver attach_interface')
-        second = self.faults.pause('neutron PUT *', nth=2)
+        # If the second attach did bind, it would be after the first.
+        second = self.faults.pause('neutron PUT *', nth=2, must_fire=False)
         both_looked = self.faults.pause('neutron PUT *')
         attaches = [
             self.in_background(self.attach, *pair, wait=False)

@@ -215,7 +215,7 @@ class MoveTest(drift.DriftTestCase):
 
     def test_a_write_that_overtakes_a_move_is_withdrawn_and_restored(self):
         # Both consumers are at generation 1, so the guard lets it through.
-        # Only the conductor of an earlier release moves without waiting.
+        # A stock conductor moves without waiting.
         self.stub_out(
             'nova.conductor.tasks.port_resources.move.PrepareMoveTask.migrate',
             lambda task, is_live: None)

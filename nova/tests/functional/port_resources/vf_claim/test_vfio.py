@@ -119,8 +119,8 @@ class NoNameTest(VfioTestCase):
         self.assertOnBookedPFs(server)
 
 
-class OlderHostTest(VfioTestCase):
-    """compute2 reports no names, as it does not run this release."""
+class StockHostTest(VfioTestCase):
+    """compute2 reports no names, as stock Nova does."""
 
     def setUp(self):
         super().setUp()
@@ -135,7 +135,3 @@ class OlderHostTest(VfioTestCase):
         self.move(self.server, 'confirmResize')
         self.assertRunsOn(self.server, 'compute2')
         self.assertBooksBalance()
-
-    def test_move_avoids_an_earlier_release_which_would_fail_the_claim(self):
-        self.act(self.server, 'migrate')
-        self.assertFindsNoHost(self.server)
