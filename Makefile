@@ -28,8 +28,8 @@ INPUTS := pyproject.toml setup.cfg $(CONSTRAINTS) $(REQUIREMENTS) $(PLUGIN) \
 CREATED := $(VENV)/.created-$(firstword $(shell pwd -P | cksum))
 INSTALLED := $(VENV)/.installed
 
-.PHONY: help env demo demo-real test test-slow lint manifest check-bases \
-	tox wheel constraints clean
+.PHONY: help env demo demo-real test test-slow bench lint manifest \
+	check-bases tox wheel constraints clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -49,6 +49,10 @@ test: env ## Run our quick tests, or those that ARGS chooses
 
 test-slow: env ## Run the rest of our tests, some on a real lab
 	$(BIN)/python tools/run-tests --part slow $(value ARGS)
+
+bench: env ## Run an in-process benchmark, as in: make bench ARGS='cloud 50'
+	OS_NOVA_DISABLE_EVENTLET_PATCHING=True $(BIN)/python -m \
+		nova.tests.functional.port_resources.benchmarks $(value ARGS)
 
 lint: env ## Check our code with ruff, mypy and import-linter
 	$(BIN)/python tools/lint

@@ -165,7 +165,8 @@ class DiskMove:
                 LOG.info('Node %s offers DISK_GB as %s.', node.name, withdrawn)
         self._check_room(target, name, disk or {'total': 0}, changes)
         try:
-            self._placement.reshape(node.uuid, body, changes)
+            with allocation_writes.one_at_a_time():
+                self._placement.reshape(node.uuid, body, changes)
         except errors.NoRoom as error:
             raise errors.DiskMoveRefused(
                 f'Placement refuses the move: {error}') from error

@@ -17,7 +17,7 @@ def with_strangers(
     The tracker frees the devices of any server that neither its host nor its
     migrations name. A live migration claims before it names its destination,
     a revert ends its migration before it sets the host, and a dead move can
-    leave the guest here. So ``left_behind`` frees these devices, with proof.
+    leave the guest here. So ``move.clean_up`` frees these, with proof.
     """
     strangers = {*pci_tracker.claims, *pci_tracker.allocations} - {
         instance.uuid for instance in instances}

@@ -12,19 +12,11 @@ import math
 import typing as ty
 
 from nova import objects
-from nova.objects import fields
 from nova.port_resources import errors
+from nova.port_resources import vf_supply
+from nova.port_resources import vnic as port_vnic
 
-TAG = 'parent_ifname'
-
-# These agents report a bridge. With hardware offload its ports are VFs too,
-# but the bridge's name says nothing about their parent.
-BRIDGE_AGENTS = frozenset({
-    'Open vSwitch agent',
-    'OVN Controller agent',
-    'OVN Controller Gateway agent',
-})
-SRIOV_AGENT = 'NIC Switch agent'
+TAG = port_vnic.PARENT
 
 
 def port_requests(
@@ -36,18 +28,6 @@ def port_requests(
     return [
         request for request in requests.requests
         if request.requester_id and 'spec' in request]
-
-
-def is_for_vf(request: 'objects.InstancePCIRequest') -> bool:
-    """False for a whole PF, which has no parent to be pinned to."""
-    return all(
-        spec.get('dev_type') != fields.PciDeviceType.SRIOV_PF
-        for spec in request.spec)
-
-
-def pin(request: 'objects.InstancePCIRequest', pf: str | None) -> None:
-    """Limit the request to the VFs of ``pf``; None lifts the limit."""
-    pin_to_any(request, [pf] if pf else [])
 
 
 def pin_to_any(
@@ -65,7 +45,7 @@ def pin_to_any(
 
 def clear(requests: 'abc.Iterable[objects.InstancePCIRequest]') -> None:
     for request in requests:
-        pin(request, None)
+        pin_to_any(request, [])
 
 
 def pinned_first(
@@ -82,41 +62,20 @@ def pinned_first(
     return sorted(requests, key=breadth)
 
 
-def free_vfs(
-    pools: abc.Iterable[abc.Mapping[str, ty.Any]],
-) -> collections.Counter[str]:
-    """How many VFs each PF has left, by the PF's interface name."""
-    free: collections.Counter[str] = collections.Counter()
-    for pool in pools:
-        if pool.get(TAG):
-            free[pool[TAG]] += pool['count']
-    return free
+def pin_to_links(
+    requests: 'abc.Iterable[objects.InstancePCIRequest]',
+    uses: abc.Mapping[str, vf_supply.Use], supply: vf_supply.Supply,
+) -> None:
+    """Limit each port's request to the VFs that its link can serve.
 
-
-def pfs_by_provider(
-    providers: abc.Iterable[abc.Mapping[str, ty.Any]],
-) -> dict[str, str]:
-    """Provider UUID to interface name, for the providers that name a PF."""
-    pf_of = {}
-    for provider in providers:
-        try:
-            pf = from_provider_name(provider['name'])
-        except errors.UnusableProviderName:
-            continue
-        if pf:
-            pf_of[provider['uuid']] = pf
-    return pf_of
-
-
-def from_provider_name(name: str) -> str | None:
-    """The PF's interface name, or None if the provider is a bridge."""
-    parts = name.split(':')
-    if len(parts) != 3 or not parts[2]:
-        raise errors.UnusableProviderName(name)
-    _host, agent, device = parts
-    return None if agent in BRIDGE_AGENTS else device
-
-
-def agent_in(name: str) -> str:
-    """The agent in the name of its own provider, or of one of its devices."""
-    return name.partition(':')[2].partition(':')[0]
+    :param uses: by port id.
+    :raises: CannotBind.
+    """
+    wanted = collections.Counter(
+        link.id for vnic, link in uses.values() if vnic.takes_vf)
+    for request in requests:
+        if use := uses.get(request.requester_id):
+            vnic, link = use
+            if not supply.can_bind(vnic, link):
+                raise errors.CannotBind(request.requester_id)
+            pin_to_any(request, supply.pins(vnic, link, wanted[link.id]))

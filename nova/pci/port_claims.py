@@ -9,7 +9,8 @@ from oslo_log import log as logging
 from nova import context as nova_context
 from nova import exception
 from nova import objects
-from nova.pci import pf_pins
+from nova.port_resources import vf_supply
+from nova.port_resources import vnic as port_vnic
 from nova import utils
 
 if ty.TYPE_CHECKING:
@@ -48,10 +49,12 @@ class PortClaims:
         pci_tracker = self._tracker.pci_tracker
         return list(pci_tracker.pci_devs) if pci_tracker else []
 
-    def host_pools(self) -> list[dict[str, ty.Any]]:
-        """The pools of this host's free devices."""
+    def supply(self) -> vf_supply.Supply:
+        """This host's VFs, as its tracker has them now."""
         pci_tracker = self._tracker.pci_tracker
-        return list(pci_tracker.stats.pools) if pci_tracker else []
+        return vf_supply.Supply.of(
+            pci_tracker.stats.pools if pci_tracker else (),
+            self.host_devices())
 
     def claim(
         self, request: 'objects.InstancePCIRequest',
@@ -117,7 +120,8 @@ class PortClaims:
         :param address: the device that the port's profile names. It finds one
             whose request was lost, or is too old to name its port.
         """
-        requests = self._instance.pci_requests.requests
+        stored = self._instance.pci_requests
+        requests = stored.requests if stored else []
         named = {r.request_id for r in requests if r.requester_id == port_id}
         others = {
             r.request_id for r in requests if r.requester_id or r.alias_name}
@@ -154,9 +158,20 @@ class PortClaims:
         return len(requests) != len(instance.pci_requests.requests)
 
 
+def stored_supply(
+    context: nova_context.RequestContext, node_uuid: str,
+) -> vf_supply.Supply:
+    """The VFs that a node has stored, whichever Nova it runs."""
+    context = context.elevated()
+    node = objects.ComputeNode.get_by_uuid(context, node_uuid)
+    return vf_supply.Supply.of(
+        (pool.to_dict() for pool in node.pci_device_pools or ()),
+        objects.PciDeviceList.get_by_compute_node(context, node.id))
+
+
 def describe(device: 'objects.PciDevice') -> str:
     """The device and its PF, for an operator's log."""
-    parent = device.extra_info.get(pf_pins.TAG) or device.parent_addr
+    parent = port_vnic.parent_of(device) or device.parent_addr
     return f'VF {device.address} of {parent}' if parent else (
         f'PCI device {device.address}')
 
@@ -187,7 +202,7 @@ def publish(
             tracker.old_resources[name] = node.obj_clone()
 
 
-def release_leftovers(
+def free_after_offload(
     context: nova_context.RequestContext,
     tracker: 'resource_tracker.ResourceTracker',
     instance: 'objects.Instance',

@@ -11,6 +11,9 @@ import os_traits
 
 from nova.network import constants
 
+if ty.TYPE_CHECKING:
+    from nova import objects
+
 Port = dict[str, ty.Any]
 Network = dict[str, ty.Any]
 
@@ -49,6 +52,13 @@ class Group:
     traits: frozenset[str]
     # Where the port's binding profile says that the group is booked.
     provider: str | None = None
+
+    @classmethod
+    def from_request_group(cls, group: 'objects.RequestGroup') -> 'Group':
+        providers = group.provider_uuids if 'provider_uuids' in group else ()
+        return cls(
+            group.requester_id, group.resources,
+            frozenset(group.required_traits), next(iter(providers), None))
 
     @property
     def is_bandwidth(self) -> bool:
@@ -148,6 +158,10 @@ class PortDemand:
         return dataclasses.replace(
             self, groups=groups, former_providers=frozenset())
 
+    def only(self, groups: abc.Iterable[Group]) -> 'PortDemand':
+        """The same port, if it asked for just these groups."""
+        return dataclasses.replace(self, groups=tuple(groups))
+
     def on_physnet(self, physnet: str | None) -> 'PortDemand':
         """The same request on another physical network, or on any."""
         traits = {physnet_trait(physnet)} if physnet else set()
@@ -171,11 +185,8 @@ class PortDemand:
         return ', '.join(describe(group.resources) for group in self.groups)
 
 
-def of_bound_ports(ports: abc.Iterable[Port]) -> list[PortDemand]:
-    """The demands that a server's allocation has to cover."""
-    return [
-        PortDemand.from_port(port) for port in ports
-        if port.get(constants.BINDING_HOST_ID)]
+def total(demands: abc.Iterable[PortDemand]) -> Amounts:
+    return sum((demand.amounts for demand in demands), Amounts())
 
 
 def on(amounts: Amounts, providers: abc.Container[str]) -> Amounts:

@@ -27,13 +27,6 @@ class Drift:
             slot: min(amount, self.spare(slot.resource_class))
             for slot, amount in (self.held - self.wanted).items()})
 
-    @property
-    def certain_surplus(self) -> port_demand.Amounts:
-        """The part of the surplus that cannot be the flavor's."""
-        return port_demand.Amounts({
-            slot: amount for slot, amount in self.surplus.items()
-            if not self.may_be_the_flavors(slot)})
-
     def spare(self, resource_class: str) -> int:
         """The amount held beyond what the ports and the flavor request.
 
@@ -61,7 +54,7 @@ def compare(
     extra_classes: abc.Set[str] = frozenset(),
 ) -> Drift:
     """Compare an allocation with the ports, leaving other classes out."""
-    wanted = sum((d.amounts for d in demands), port_demand.Amounts())
+    wanted = port_demand.total(demands)
     classes = {slot.resource_class for slot in wanted}
     classes.update(port_demand.NETWORK_CLASSES, extra_classes)
     return Drift(
@@ -72,38 +65,3 @@ def compare(
         flavor={
             name: amount for name, amount in flavor.items()
             if name in classes})
-
-
-def share_of(
-    leaving: port_demand.PortDemand,
-    held: port_demand.Amounts,
-    staying: abc.Sequence[port_demand.PortDemand],
-    flavor: abc.Mapping[str, int],
-) -> port_demand.Amounts:
-    """What an allocation holds for a port that leaves, and for no other."""
-    own = leaving.amounts
-    drift = compare(
-        held, staying, flavor, {slot.resource_class for slot in own})
-    spare = {name: drift.spare(name) for _provider, name in drift.surplus}
-    share = port_demand.Amounts()
-    for slot, surplus in sorted(drift.surplus.items()):
-        if slot.provider in leaving.former_providers:
-            amount = surplus - _perhaps_held(staying, slot)
-        else:
-            # Free no more than the port's own amount. Neutron may have raised
-            # the allocation for another port's new policy, and not yet
-            # committed that change.
-            amount = min(surplus, own[slot])
-        share[slot] = max(0, min(amount, spare[slot.resource_class]))
-        spare[slot.resource_class] -= share[slot]
-    return +share
-
-
-def _perhaps_held(
-    demands: abc.Sequence[port_demand.PortDemand], slot: port_demand.Slot,
-) -> int:
-    """What ports whose mapping is out of date may hold in the slot."""
-    return sum(
-        group.resources.get(slot.resource_class, 0)
-        for demand in demands if slot.provider in demand.former_providers
-        for group in demand.unmapped_groups)

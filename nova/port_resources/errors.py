@@ -70,6 +70,10 @@ class BindRefused(Error):
     msg_fmt = 'Neutron refused the change of binding: %(cause)s'
 
 
+class Unproven(_Explained):
+    """Neutron has not shown all that a server's ports request."""
+
+
 class TooWeak(_Explained):
     """Neutron may be hiding ports from us, so a missing one may still exist.
     """
@@ -100,12 +104,6 @@ class HeldByMigration(Error):
     msg_fmt = "Migration %(migration_id)s holds the server's allocation."
 
 
-@dataclasses.dataclass(eq=False)
-class UnusableProviderName(Error, ValueError):
-    name: str = ''
-    msg_fmt = 'The name %(name)r is not in the form host:agent:device.'
-
-
 class UncertainProvider(_Explained):
     """No provider, or more than one, could be what carries a port."""
 
@@ -121,6 +119,12 @@ class DiskMoveRefused(_Explained):
 class DoesNotFit(Error):
     causes: abc.Sequence[Cause]
     msg_fmt = 'The host cannot honour the guarantee: %(causes)s'
+
+
+@dataclasses.dataclass(eq=False)
+class CannotBind(Error):
+    port_id: str = ''
+    msg_fmt = 'Neutron would not bind port %(port_id)s on the booked link.'
 
 
 @dataclasses.dataclass(eq=False)

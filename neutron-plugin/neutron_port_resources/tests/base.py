@@ -62,6 +62,11 @@ class TestCase(testtools.TestCase):
         self.addCleanup(self.placement.reset)
         self.placement.reset()
 
+    def tearDown(self):
+        super().tearDown()
+        self.assertEqual(
+            [], self.placement.take_unfired(), 'These faults never fired')
+
     # Neutron's resources.
 
     def new_policy(self, egress=None, ingress=None, kpps=None, **fields):

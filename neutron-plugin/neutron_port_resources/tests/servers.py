@@ -35,6 +35,7 @@ class _Fault:
     methods: tuple
     handler: object
     times: float
+    hits: int = 0
 
 
 class Front:
@@ -42,6 +43,7 @@ class Front:
 
     def __init__(self, application):
         self.application = application
+        self._unchecked = []
         self.reset()
         server = simple_server.make_server(
             '127.0.0.1', 0, self._serve, _Server, _Handler)
@@ -55,6 +57,12 @@ class Front:
     def intercept(self, methods, handler, times=1):
         """Answer with handler(forward), where forward() asks the service."""
         self.faults.append(_Fault(methods, handler, times))
+        self._unchecked.append(self.faults[-1])
+
+    def take_unfired(self):
+        """The faults since the last call that no request has met."""
+        faults, self._unchecked = self._unchecked, []
+        return [fault for fault in faults if not fault.hits]
 
     @webob.dec.wsgify
     def _serve(self, request):
@@ -68,8 +76,8 @@ class Front:
             return forward()
         self.requests.append(request)
         for fault in self.faults:
-            if request.method in fault.methods and fault.times > 0:
-                fault.times -= 1
+            if request.method in fault.methods and fault.hits < fault.times:
+                fault.hits += 1
                 return fault.handler(forward)
         return forward()
 

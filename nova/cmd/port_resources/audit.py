@@ -10,11 +10,12 @@ from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
 from nova.cmd.port_resources import over_booked
 from nova.cmd.port_resources import unbookable
-from nova.cmd.port_resources import unmet as unmet_demand
 from nova.compute.port_resources.audit import findings as server_findings
+from nova.compute.port_resources.audit import forecast as repair_forecast
 from nova.compute.port_resources.audit import server_state
 from nova.compute.port_resources.audit import survey as server_survey
 from nova.i18n import _
+from nova.port_resources import reconcile
 
 Kind = server_findings.Kind
 
@@ -35,7 +36,7 @@ class HostAudit:
 
     def __init__(
         self, cloud: cloud_module.Cloud, host: cloud_module.Host,
-        unsettled: abc.Set[str] = frozenset(),
+        unsettled: abc.Set[str],
     ) -> None:
         self.host = host
         self.survey = server_survey.Survey(
@@ -46,36 +47,39 @@ class HostAudit:
         self, state: server_state.ServerState,
     ) -> list[server_findings.Finding]:
         found = server_findings.find(state)
-        if state.devices and any(d.bandwidth_group for d in state.demands):
+        if state.devices and any(
+            demand.bandwidth_group for demand in state.ports.demands
+        ):
             found += server_findings.wrong_pfs(
                 state, self.provider_names(state.node_id))
         return found
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Suspect:
     """A server with drift, and what has become of it."""
 
     audit: HostAudit
     server_id: str
     node_id: str
+    # The latest read. None while the server is busy, and once it is gone.
+    state: server_state.ServerState | None
     # Every finding so far, and those that the latest read still showed.
     seen: list[server_findings.Finding]
     remaining: list[server_findings.Finding]
     # Why findings of a kind remain, by kind and port.
     reasons: dict[tuple[Kind, str | None], str] = dataclasses.field(
         default_factory=dict)
-    # From the first read: the ports and devices that a repair would take from
-    # the server, and its ``ServerState.lost_port_ids``.
-    at_stake: frozenset[str] = frozenset()
-    lost_port_ids: abc.Set[str] = frozenset()
-    # Also from the first read: what a repair would book, and why it could not.
-    forecast: list[tuple[unmet_demand.Unmet, str | None]] = dataclasses.field(
+    # From the first read: what a repair would book, each part with why it
+    # would not fit, and the ports whose provider is not certain.
+    parts: list[tuple[reconcile.Part, str | None]] = dataclasses.field(
         default_factory=list)
+    doubts: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def look(self) -> server_state.ServerState | None:
         """Read the server again. Returns None if it is gone or busy."""
         state = self.audit.survey.state(self.server_id)
+        self.state = state if state and state.is_settled else None
         if state is None:
             self.remaining = []
         elif state.is_settled:
@@ -83,8 +87,7 @@ class Suspect:
             known = {_identity(finding) for finding in self.seen}
             self.seen += [
                 f for f in self.remaining if _identity(f) not in known]
-            return state
-        return None
+        return self.state
 
     def explain(
         self, kinds: abc.Iterable[Kind], reason: str, port: str | None = None,
@@ -116,16 +119,18 @@ class Suspect:
         self, finding: server_findings.Finding,
     ) -> tuple[bool | None, str | None]:
         """Whether there is room for what is lacking, and any obstacle."""
-        for unmet, obstacle in self.forecast:
-            if finding.kind is Kind.NO_PROVIDER:
-                matches = bool(unmet.unmapped) and (
-                    finding.port in unmet.port_ids)
+        is_unmapped = finding.kind is Kind.NO_PROVIDER
+        if is_unmapped and finding.port in self.doubts:
+            return None, uncertain(self.doubts[finding.port])
+        for part, obstacle in self.parts:
+            if is_unmapped:
+                matches = part.is_whole_port and finding.port in part.port_ids
             else:
-                matches = not unmet.unmapped and (
+                matches = not part.is_whole_port and (
                     finding.kind in (Kind.SHORTFALL, Kind.NO_ALLOCATION) and
-                    (finding.provider, finding.resource) in unmet.amounts)
+                    (finding.provider, finding.resource) in part.amounts)
             if matches:
-                return None if unmet.doubt else not obstacle, obstacle
+                return not obstacle, obstacle
         return None, None
 
 
@@ -142,8 +147,7 @@ class Result:
 
 def scan(
     cloud: cloud_module.Cloud, hosts: abc.Sequence[cloud_module.Host],
-    server_id: str | None = None, is_whole_cloud: bool = False,
-    unsettled: abc.Set[str] = frozenset(),
+    server_id: str | None, is_whole_cloud: bool, unsettled: abc.Set[str],
 ) -> Result:
     """Look at every server of the hosts, or at just one. It writes nothing."""
     # Only all the providers together show what a server holds on other hosts.
@@ -179,23 +183,32 @@ def _suspects(
     states: abc.Iterable[server_state.ServerState],
 ) -> list[Suspect]:
     """Those with drift, in the order in which to repair them."""
-    in_order = sorted(states, key=unmet_demand.frees_room, reverse=True)
-    suspects = {
-        state.instance.uuid: Suspect(
-            audit, state.instance.uuid, state.node_id, found, list(found),
-            at_stake=server_findings.at_stake(state),
-            lost_port_ids=state.lost_port_ids)
-        for state in in_order
-        if state.is_settled and (found := audit.findings(state))}
-    for node_id in {suspect.node_id for suspect in suspects.values()}:
-        for unmet, obstacle in unmet_demand.forecast(
-            cloud.neutron,
-            (state for state in in_order
-             if state.node_id == node_id and state.instance.uuid in suspects),
-            audit.survey.links[node_id],
-        ):
-            suspects[unmet.server_id].forecast.append((unmet, obstacle))
-    return list(suspects.values())
+    foreseen = [
+        (state, found, repair_forecast.of_server(
+            cloud.neutron, state, audit.survey.links[state.node_id]))
+        for state in states
+        if state.is_settled and (found := audit.findings(state))]
+    # Those that make room come first.
+    foreseen.sort(key=lambda each: not each[2].plan.free)
+    dry_run = functools.cache(
+        lambda node_id: repair_forecast.DryRun(audit.survey.links[node_id]))
+    suspects = []
+    for state, found, forecast in foreseen:
+        refused = dry_run(state.node_id).refused(state, forecast)
+        suspects.append(Suspect(
+            audit, state.instance.uuid, state.node_id, state, found,
+            list(found),
+            parts=[
+                (part, next((
+                    _('it will not fit: %s') % error
+                    for each, error in refused if each == part), None))
+                for part in forecast.plan.parts],
+            doubts={demand.port_id: why for demand, why in forecast.doubts}))
+    return suspects
+
+
+def uncertain(doubt: str) -> str:
+    return _('the provider is not certain: %s') % doubt
 
 
 def render(report: abc.Mapping[str, ty.Any]) -> str:
@@ -208,14 +221,14 @@ def render(report: abc.Mapping[str, ty.Any]) -> str:
             'skipped': len(report['skipped']),
             'found': output.differences(len(drifts)),
             'repaired': sum(drift['repaired'] for drift in drifts)}
-    for row in report.get('waiting', ()):
+    for row in report['waiting']:
         summary += '\n' + _(
             'Evacuated server %(server)s waits for its source host '
             '%(source_host)s, which frees its part of the allocation when it '
             'comes back. That is no drift.') % row
     if alarms:
         summary += '\n\n' + over_booked.render(alarms)
-    if report.get('unbookable'):
+    if report['unbookable']:
         summary += '\n\n' + unbookable.render(report['unbookable'])
     if not drifts:
         return summary

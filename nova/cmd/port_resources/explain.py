@@ -9,24 +9,22 @@ from nova.cmd.port_resources import output
 from nova.cmd.port_resources.plan import destinations as plan_destinations
 from nova.cmd.port_resources.plan import report as plan_report
 from nova.cmd.port_resources.plan import request as plan_request
-from nova.compute import vm_states
+from nova.compute.port_resources.attach import offers as attach_offers
+from nova.compute.port_resources.attach import steps as attach_steps
 from nova.i18n import _
-from nova.network import model
 from nova.network.port_resources import client as port_client
-from nova.network.port_resources import vf_binding
-from nova.network.port_resources import vf_supply
 from nova import objects
+from nova.pci import port_claims
 from nova.port_resources import demand as port_demand
-from nova.scheduler.client.port_resources import candidates as port_candidates
+from nova.port_resources import errors
+from nova.port_resources import links as port_links
 from nova.scheduler.client.port_resources import providers as link_providers
 from nova.scheduler.client.port_resources import unbookable
-
-_ATTACHABLE = (vm_states.ACTIVE, vm_states.PAUSED, vm_states.STOPPED)
 
 
 def dry_run(
     cloud: cloud_module.Cloud, server_id: str, port_id: str,
-    any_host: bool = False,
+    any_host: bool,
 ) -> dict[str, ty.Any]:
     """The server and the port may also be given by their names."""
     instance, host = cloud.server(cloud.server_id(server_id))
@@ -107,9 +105,8 @@ def render(report: abc.Mapping[str, ty.Any]) -> str:
 def _obstacles(
     instance: 'objects.Instance', port: port_demand.Port,
 ) -> abc.Iterator[str]:
-    if instance.task_state or instance.vm_state not in _ATTACHABLE:
-        yield _('the server is %s') % (
-            instance.task_state or instance.vm_state)
+    if busy := attach_steps.wrong_state(instance):
+        yield _('the server is %s') % busy[1]
     if port['tenant_id'] != instance.project_id:
         yield _("the port is another project's")
     if port['device_id']:
@@ -119,41 +116,34 @@ def _obstacles(
 class _Walk:
     """Says for each link whether the port fits and, if not, why.
 
-    The allocation candidates decide whether it fits. The inventories and
-    usages only supply the reason.
+    The offers that an attach would get decide whether it fits. The inventories
+    and usages only supply the reason.
     """
 
     def __init__(
         self, cloud: cloud_module.Cloud, host: cloud_module.Host,
         node: 'objects.ComputeNode', port: port_demand.Port,
     ) -> None:
-        self._port = port
-        self._links = {
-            link.id: link
-            for link in link_providers.read(cloud.placement, node.uuid)}
+        self._links = link_providers.read(cloud.placement, node.uuid)
         [network] = cloud.neutron.find('networks', 'id', [port['network_id']])
-        self._search = port_candidates.search(
-            cloud.placement, cloud.neutron, node.uuid, port, network)
-        self._vf_port = vf_binding.Port.from_port(port).on_physnet(
-            self._search.physnet)
-        self._supply = vf_supply.Supply.of_node(host.context, node.uuid)
+        self._supply = port_claims.stored_supply(host.context, node.uuid)
+        self._offers = attach_offers.Offers(
+            cloud.placement, cloud.neutron, node.uuid, port, network,
+            self._supply, self._links)
 
     def rows(self) -> list[dict[str, ty.Any]]:
-        demand = port_demand.PortDemand.from_port(self._port)
+        offers = self._offers
         usable = [
-            candidate for candidate in self._search.candidates
-            if not any(
-                self._vf_obstacle(group, self._links[group.provider])
-                for group in candidate.groups if group.provider in self._links)
-        ]
+            candidate for candidate in offers.search.candidates
+            if not offers.obstacle(candidate)]
         return [
             self._row(group, link, fits=any(
                 c.mapping[group.id] == link.id for c in usable))
-            for group in demand.groups
-            for link in self._links.values() if link.offers(group)]
+            for group in offers.demand.groups
+            for link in self._links if link.offers(group)]
 
     def _row(
-        self, group: port_demand.Group, link: link_providers.Link, fits: bool,
+        self, group: port_demand.Group, link: port_links.Link, fits: bool,
     ) -> dict[str, ty.Any]:
         return {
             'provider': link.id,
@@ -165,11 +155,12 @@ class _Walk:
         }
 
     def _why_not(
-        self, group: port_demand.Group, link: link_providers.Link,
+        self, group: port_demand.Group, link: port_links.Link,
     ) -> str:
         missing = min((
             other.traits - link.traits
-            for demand in self._search.demands for other in demand.groups
+            for demand in self._offers.search.demands
+            for other in demand.groups
             if other.id == group.id), key=len, default=group.physnet_traits)
         if missing:
             return _(
@@ -187,23 +178,18 @@ class _Walk:
             "or the amount breaks the inventory's unit limits")
 
     def _vf_obstacle(
-        self, group: port_demand.Group, link: link_providers.Link,
+        self, group: port_demand.Group, link: port_links.Link,
     ) -> str | None:
-        port = self._vf_port
-        if not group.is_bandwidth or (
-            port.vnic_type not in model.VNIC_TYPES_SRIOV
-        ):
-            return None
-        booked = vf_binding.Link.from_name(link.name)
-        if booked is None:
-            unusable = _('its name gives no parent interface')
-            return unusable if port.takes_vf else None
-        if not self._supply.can_bind(port, booked):
+        cause = group.is_bandwidth and self._supply.obstacle(
+            self._offers.vnic, link)
+        if cause is errors.Cause.NO_PARENT_INTERFACE:
+            return _('its name gives no parent interface')
+        if cause is errors.Cause.NOT_ON_HOST:
             return (
-                _('the SR-IOV agent binds no switchdev port') if booked.pf else
+                _('the SR-IOV agent binds no switchdev port') if link.pf else
                 _('a bridge binds only switchdev ports'))
-        if not self._supply.fits([(port, booked)]):
+        if cause is errors.Cause.NO_FREE_VF:
             return (
-                _('no free VF on %s') % booked.pf if booked.pf else
+                _('no free VF on %s') % link.pf if link.pf else
                 _('no free switchdev VF'))
         return None

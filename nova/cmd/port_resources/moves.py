@@ -9,10 +9,10 @@ import oslo_messaging as messaging
 
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
-from nova.compute.port_resources import allocation as server_allocation
 from nova.compute.port_resources.move import cures
 from nova.compute.port_resources.move import dead as dead_moves
 from nova.compute.port_resources.move import testimony
+from nova.compute.port_resources import records
 from nova.compute.port_resources import rpcapi as series_rpcapi
 from nova import context as nova_context
 from nova import exception
@@ -41,7 +41,7 @@ class MoveAudit:
         ):
             for server_id in sorted(dead_moves.suspects(
                 host.context, self._cloud.placement, host.name,
-                server_allocation.nodes_of(host.context, host.name),
+                records.nodes_of(host.context, host.name),
             ).keys() - self._seen):
                 self.of_server(host.context, server_id)
 

@@ -16,6 +16,7 @@ from nova import objects
 from nova.port_resources import amounts as allocation_amounts
 from nova.port_resources import demand as port_demand
 from nova.port_resources import move_states
+from nova.port_resources import reconcile
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client import report
 
@@ -36,22 +37,23 @@ def keep_guarantees(
     amounts = placement_api.to_amounts(payload['allocations'])
     if ports is None:
         held = report_client.get_allocations_for_consumer(context, server_id)
-        wanted = port_demand.Amounts({
-            slot: amount
-            for slot, amount in placement_api.to_amounts(held or {}).items()
-            if slot.resource_class in port_demand.NETWORK_CLASSES})
+        demands = [port_demand.PortDemand('', tuple(
+            port_demand.Group('', {name: amount}, frozenset(), provider)
+            for (provider, name), amount in
+            placement_api.to_amounts(held or {}).items()
+            if name in port_demand.NETWORK_CLASSES))]
     else:
-        wanted = sum(
-            (port_demand.PortDemand.from_port(port).amounts for port in ports),
-            port_demand.Amounts())
-    if not wanted:
+        demands = list(map(port_demand.PortDemand.from_port, ports))
+    if not port_demand.total(demands):
         return
     # A profile may still name the providers of a host that the server left.
     tree = {
         provider['uuid'] for node in allocation_amounts.nodes(amounts)
         for provider in report_client.get_providers_in_tree(context, node)}
-    payload['allocations'] = placement_api.to_allocations(
-        amounts | port_demand.on(wanted, tree))
+    plan = reconcile.plan(
+        reconcile.Snapshot(demands, flavor={}), amounts,
+        reconcile.WholeNode(tree))
+    payload['allocations'] = placement_api.to_allocations(amounts + plan.book)
 
 
 class OrphansOnly:

@@ -16,11 +16,12 @@ from oslo_utils import timeutils
 from nova.cmd.port_resources import audit
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
-from nova.cmd.port_resources import provider_choice
 from nova.compute import instance_actions
 from nova.compute.port_resources.audit import findings as server_findings
 from nova.compute.port_resources.audit import repair_allocation
 from nova.compute.port_resources.audit import server_state
+from nova.compute.port_resources.audit import sightings
+from nova.compute.port_resources.audit import unmapped
 from nova.compute.port_resources import rpcapi as series_rpcapi
 import nova.conf
 from nova import exception
@@ -28,16 +29,21 @@ from nova.i18n import _
 from nova.network.port_resources import neutron_view
 from nova import objects
 from nova.port_resources import errors
+from nova.scheduler.client.port_resources import providers as link_providers
 
 CONF = nova.conf.CONF
 
-# One round books a port, and a second frees what it held before.
+# How often to look again at a server that keeps changing.
 ROUNDS = 3
 PROBE_SECONDS = 10
 
 _IN_BOOKS = server_findings.IN_PLACEMENT | {server_findings.Kind.NO_PROVIDER}
+_BUSY = _('an operation on it has not ended')
+_KEPT_CHANGING = _('it kept changing: run this again')
 _PORT_ACTIONS = (
     instance_actions.ATTACH_INTERFACE, instance_actions.DETACH_INTERFACE)
+
+State = server_state.ServerState
 
 
 class Repair:
@@ -48,38 +54,54 @@ class Repair:
         self._progress = output.Progress()
 
     def run(
-        self, suspects: abc.Sequence[audit.Suspect], is_named: bool = False,
+        self, suspects: abc.Sequence[audit.Suspect], is_named: bool,
     ) -> None:
         """:param is_named: the operator has asked for just this server."""
         if not is_named:
             suspects = _on_plausible_hosts(suspects)
-        if waiting := sum(bool(suspect.at_stake) for suspect in suspects):
-            self._let_settle(waiting)
-        for suspect in suspects:
+        on_host = [
+            suspect for suspect in suspects
+            if any(f.kind in server_findings.ON_HOST for f in suspect.seen)]
+        for suspect, _state in self._seen_twice(
+            on_host, server_findings.at_stake, server_findings.ON_HOST,
+        ):
             self._repair_on_host(suspect)
         for _round in range(ROUNDS):
-            first_looks = [
-                (suspect, state.fingerprint) for suspect in suspects
-                if (state := self._look(suspect))]
-            if not first_looks:
-                return
-            self._let_settle(len(first_looks))
-            suspects = [
-                suspect for suspect, fingerprint in first_looks
-                if self._repair_books(suspect, fingerprint)]
+            suspects = list(filter(self._books_can_be_repaired, suspects))
+            settled = [
+                suspect for suspect, state in self._seen_twice(
+                    suspects, lambda state: {state.fingerprint}, _IN_BOOKS)
+                if not self._repair_books(suspect, state)]
+            suspects = [each for each in suspects if each not in settled]
+
+    def _seen_twice(
+        self, suspects: abc.Sequence[audit.Suspect],
+        evidence: abc.Callable[[State], abc.Set[abc.Hashable]],
+        kinds: abc.Iterable[server_findings.Kind],
+    ) -> abc.Iterator[tuple[audit.Suspect, State]]:
+        """Look again, and yield those whose evidence was there before."""
+        seen, waiting = sightings.Sightings(), 0
+
+        def is_confirmed(state: State) -> bool:
+            # The time between the two looks is that of the sleep.
+            return evidence(state) == seen.confirmed(
+                state.instance.uuid, evidence(state), min_seconds=0)
+
         for suspect in suspects:
-            suspect.look()
+            suspect.explain(kinds, _KEPT_CHANGING)
+            waiting += bool(suspect.state and not is_confirmed(suspect.state))
+        if waiting:
+            self._let_settle(waiting)
+        for suspect in suspects:
+            self._progress.report(_('Repairing server %s') % suspect.server_id)
+            if not (state := suspect.look()):
+                suspect.explain(kinds, _BUSY)
+            elif is_confirmed(state):
+                yield suspect, state
 
     def _repair_on_host(self, suspect: audit.Suspect) -> None:
         host = suspect.audit.host
-        if not any(f.kind in server_findings.ON_HOST for f in suspect.seen):
-            return
-        self._progress.report(_('Repairing on %s') % host.name)
         reason = self._obstacle(host)
-        if reason is None and (state := suspect.look()) and (
-            not server_findings.at_stake(state) <= suspect.at_stake
-        ):
-            reason = _('it kept changing: run this again')
         if reason is None:
             reason = _("the server is busy, or see its host's log")
             try:
@@ -87,6 +109,7 @@ class Repair:
                     host.context, host.name, suspect.server_id)
             except (messaging.MessagingException, exception.NovaException):
                 reason = _('its host failed to repair it: see its log')
+            suspect.look()
         suspect.explain(server_findings.ON_HOST, reason)
 
     def _obstacle(self, host: cloud_module.Host) -> str | None:
@@ -101,16 +124,15 @@ class Repair:
             self._host_obstacles[host.name] = reason
         return self._host_obstacles[host.name]
 
-    def _look(self, suspect: audit.Suspect) -> server_state.ServerState | None:
-        """Return the state if the server is idle and Placement needs repair.
-        """
-        state = suspect.look()
+    def _books_can_be_repaired(self, suspect: audit.Suspect) -> bool:
+        """Whether Placement needs repair, and the server is idle."""
         if not any(finding.kind in _IN_BOOKS for finding in suspect.remaining):
-            return None
-        if state is None or state.pending or self._is_attaching(suspect):
-            suspect.explain(_IN_BOOKS, _('an operation on it has not ended'))
-            return None
-        return state
+            return False
+        state = suspect.state
+        if state is None or state.ports.pending or self._is_attaching(suspect):
+            suspect.explain(_IN_BOOKS, _BUSY)
+            return False
+        return True
 
     def _is_attaching(self, suspect: audit.Suspect) -> bool:
         """Whether an attach or detach is running on a host we cannot ask.
@@ -136,29 +158,17 @@ class Repair:
                 'seconds': seconds, 'servers': output.servers(servers)})
         time.sleep(seconds)
 
-    def _repair_books(
-        self, suspect: audit.Suspect, fingerprint: abc.Hashable,
-    ) -> bool:
+    def _repair_books(self, suspect: audit.Suspect, state: State) -> bool:
         """Returns whether another round could get further."""
-        self._progress.report(_('Repairing server %s') % suspect.server_id)
-        state = self._look(suspect)
-        if state is None:
+        if not self._books_can_be_repaired(suspect):
             return False
-        suspect.explain(_IN_BOOKS, _('it kept changing: run this again'))
-        if state.fingerprint != fingerprint:
-            return True
         try:
-            if state.node_id in state.allocation.providers and (
-                self._book_unmapped(suspect, state)
-            ):
-                return True
-            reasons = repair_allocation.AllocationRepair(
-                suspect.audit.host.context, self._cloud.placement, state,
-            ).run() if repair_allocation.is_needed(state) else []
+            self._write(suspect, state)
         except (
             errors.GenerationConflict, errors.PortChanged,
             exception.PortNotFound,
         ):
+            suspect.look()
             return True
         except exception.PortServiceUnavailable as outage:
             # The failure may concern only this server. In a real outage the
@@ -169,34 +179,33 @@ class Repair:
                 _('Could not repair server %(server)s. %(message)s') %
                 {'server': suspect.server_id, 'message': message})
             return False
-        if reasons:
-            suspect.explain(_IN_BOOKS, '; '.join(reasons))
-        after = suspect.look()
-        # A restored allocation may leave ports to be booked.
-        return bool(after and after.fingerprint != fingerprint)
+        suspect.look()
+        return False
 
-    def _book_unmapped(
-        self, suspect: audit.Suspect, state: server_state.ServerState,
-    ) -> bool:
-        """Returns whether any port was booked."""
-        booked = False
-        for port_id in [d.port_id for d in state.demands if d.unmapped_groups]:
-            try:
-                provider_choice.book(
-                    self._cloud.placement, self._cloud.neutron, state, port_id)
-            except errors.UncertainProvider as doubt:
-                reason = _('the provider is not certain: %s') % doubt
-            except errors.NoRoom:
-                reason = _('its provider has no room for it')
-            else:
-                booked = True
-                if not (fresh := self._look(suspect)):
-                    break
-                state = fresh
-                continue
+    def _write(self, suspect: audit.Suspect, state: State) -> None:
+        """Unlike the periodic task, this also books ports without a provider.
+        """
+        placement, neutron = self._cloud.placement, self._cloud.neutron
+        has_unmapped = any(d.unmapped_groups for d in state.ports.demands)
+        providers = unmapped.providers(
+            neutron, state,
+            link_providers.read(placement, state.node_id)
+            if has_unmapped else [])
+        outcome = repair_allocation.repair(
+            suspect.audit.host.context, placement, state, providers.found)
+        if outcome.reasons:
+            suspect.explain(_IN_BOOKS, '; '.join(outcome.reasons))
+        no_provider = [server_findings.Kind.NO_PROVIDER]
+        for demand, doubt in providers.doubts:
             suspect.explain(
-                [server_findings.Kind.NO_PROVIDER], reason, port_id)
-        return booked
+                no_provider, audit.uncertain(doubt), demand.port_id)
+        for demand in providers.found:
+            if demand in outcome.booked:
+                unmapped.store(neutron, state, demand)
+            else:
+                suspect.explain(
+                    no_provider, _('its provider has no room for it'),
+                    demand.port_id)
 
 
 def _on_plausible_hosts(
@@ -209,7 +218,7 @@ def _on_plausible_hosts(
     plausible = []
     for on_host in by_host.values():
         if reason := server_findings.implausible_loss(
-            (suspect.lost_port_ids for suspect in on_host),
+            (each.state.lost_port_ids for each in on_host if each.state),
             CONF.port_resources.audit_stop_threshold,
         ):
             for suspect in on_host:

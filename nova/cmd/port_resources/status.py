@@ -29,19 +29,19 @@ MAX_NAMES_SHOWN = 20
 def check_computes(commands: object) -> upgradecheck.Result:
     # nova-status registers only the objects that its own checks use.
     objects.register_all()
-    survey = capable_hosts.SeriesHosts().survey(
+    census = capable_hosts.SeriesHosts().census(
         nova_context.get_admin_context())
-    stock = [host for host, said in survey.answers.items() if said is False]
-    silent = [host for host, said in survey.answers.items() if said is None]
+    stock = [host for host, said in census.answers.items() if said is False]
+    silent = [host for host, said in census.answers.items() if said is None]
     findings = [
         message % _list(names) for names, message in (
             (stock, _(
                 'These compute services lack the port resources series, and '
                 'get no new server on a network with a guarantee: %s.')),
-            ([*silent, *survey.down_hosts], _(
+            ([*silent, *census.down_hosts], _(
                 'These compute services are down or did not answer, and may '
                 'lack the port resources series: %s.')),
-            (survey.silent_cells, _(
+            (census.silent_cells, _(
                 'The compute services of these cells could not be listed: '
                 '%s.')),
         ) if names]

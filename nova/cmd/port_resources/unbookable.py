@@ -28,7 +28,7 @@ def rows(
             'port': demand.port_id, 'cause': cause, 'parent': parent,
             'wanted': dict(demand.resources)}
 
-    for demand in state.unbookable:
+    for demand in state.ports.unbookable:
         yield row(demand, NO_PROVIDER)
     for port in state.ports:
         for demand in _subports_beyond(neutron, port):

@@ -10,17 +10,18 @@ import os_resource_classes as orc
 
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
-from nova.cmd.port_resources import unmet as unmet_demand
-from nova.compute.port_resources import allocation as server_allocation
-from nova.compute.port_resources.audit import findings as server_findings
+from nova.compute.port_resources.audit import forecast as repair_forecast
+from nova.compute.port_resources.audit import server_state
 from nova.compute.port_resources.audit import survey as server_survey
+from nova.compute.port_resources import records
 from nova import exception
 from nova.i18n import _
 from nova.network.port_resources import segments as port_segments
-from nova.network.port_resources import vf_binding
 from nova import objects
 from nova.objects import fields
 from nova.port_resources import demand as port_demand
+from nova.port_resources import links as port_links
+from nova.port_resources import vnic as port_vnic
 from nova.scheduler.client.port_resources import providers as link_providers
 
 BAR_WIDTH = 20
@@ -37,7 +38,7 @@ _HEADINGS = ['Unit', 'Capacity', 'Booked', 'Free', 'Deficit', 'Demand']
 
 def report(
     cloud: cloud_module.Cloud, hosts: abc.Sequence[cloud_module.Host],
-    by_project: bool = False,
+    by_project: bool,
 ) -> dict[str, list[Row]]:
     reading = _Reading(cloud)
     for host in output.with_progress(hosts, _('Host')):
@@ -128,13 +129,11 @@ class _Reading:
             for key in sorted({*booked, *demand})]
 
     def _link_row(
-        self, host: cloud_module.Host, link: link_providers.Link, name: str,
+        self, host: cloud_module.Host, link: port_links.Link, name: str,
         pfs: abc.Iterable[Row], demand: abc.Iterable[Row],
     ) -> Row:
-        named = vf_binding.Link.from_name(link.name)
         free_vfs = [
-            row['free_vfs'] for row in pfs
-            if named and named.pf and row['pf'] == named.pf]
+            row['free_vfs'] for row in pfs if link.pf and row['pf'] == link.pf]
         wanted = sum(
             row['amount'] for row in demand
             if (row['provider'], row['resource']) == (link.id, name))
@@ -155,33 +154,38 @@ class _Reading:
             ):
                 self._project_of[state.instance.uuid] = (
                     state.allocation.project_id)
-                links = survey.links[state.node_id]
-                for unmet in unmet_demand.of_server(
-                    self._cloud.neutron, state, links,
-                ) if state.is_settled else ():
-                    rows += self._demand_rows(host, unmet, links)
+                if state.is_settled:
+                    rows += self._demand_rows(
+                        host, state, survey.links[state.node_id])
         except exception.PortServiceUnavailable as outage:
             self._give_up_demand(outage)
         return rows
 
     def _demand_rows(
-        self, host: cloud_module.Host, unmet: unmet_demand.Unmet,
-        links: unmet_demand.Links,
+        self, host: cloud_module.Host, state: server_state.ServerState,
+        links: abc.Sequence[port_links.Link],
     ) -> list[Row]:
-        traits = {link.id: link.traits for link in links}
-        parts: list[tuple[str | None, abc.Set[str], str, int]] = [
-            (provider, traits[provider], name, amount)
-            for (provider, name), amount in sorted(unmet.amounts.items())]
-        if unmet.doubt:
-            parts = [
-                (None, group.traits, name, amount) for group in unmet.unmapped
-                for name, amount in sorted(group.resources.items())]
+        def row(
+            port_ids: abc.Iterable[str], provider: str | None,
+            traits: abc.Set[str], name: str, amount: int,
+        ) -> Row:
+            return {
+                'host': host.name, 'project': state.instance.project_id,
+                'server': state.instance.uuid, 'port': ','.join(port_ids),
+                'provider': provider, 'resource': name, 'amount': amount,
+                'physical_network': self._physnet(traits)}
+
+        forecast = repair_forecast.of_server(self._cloud.neutron, state, links)
+        by_id = {link.id: link for link in links}
         return [
-            {'host': host.name, 'project': unmet.project_id,
-             'server': unmet.server_id, 'port': ','.join(unmet.port_ids),
-             'provider': provider, 'physical_network': self._physnet(required),
-             'resource': name, 'amount': amount}
-            for provider, required, name, amount in parts]
+            *(row(part.port_ids, provider, by_id[provider].traits, name, n)
+              for part in forecast.plan.parts
+              for (provider, name), n in sorted(part.amounts.items())
+              if provider in by_id),
+            *(row([demand.port_id], None, group.traits, name, amount)
+              for demand, _why in forecast.doubts
+              for group in demand.unmapped_groups
+              for name, amount in sorted(group.resources.items()))]
 
     def _physnet(self, traits: abc.Set[str]) -> str | None:
         """A link that carries tunnels too counts for its physical network."""
@@ -223,7 +227,7 @@ def _pfs(host: cloud_module.Host, node: 'objects.ComputeNode') -> list[Row]:
             vfs[device.parent_addr].append(device)
     return [
         {'host': host.name, 'address': address,
-         'pf': next(filter(None, map(server_findings.parent_of, found)), None),
+         'pf': next(filter(None, map(port_vnic.parent_of, found)), None),
          'vfs': len(found), 'free_vfs': sum(
              vf.status == fields.PciDeviceStatus.AVAILABLE for vf in found),
          'host_state': host.state}
@@ -236,7 +240,7 @@ def _disk_pools(
     """Each pool that shares its disk with one of the hosts, once."""
     users = collections.defaultdict(set)
     for host in hosts:
-        for node in server_allocation.nodes_of(host.context, host.name):
+        for node in records.nodes_of(host.context, host.name):
             # A node that Placement lacks has no aggregates to ask for.
             if cloud.placement.provider_names(node.uuid):
                 for pool in link_providers.sharing(
@@ -250,7 +254,7 @@ def _disk_pools(
             cloud.placement, *pool, [orc.DISK_GB]))]
 
 
-def _row(link: link_providers.Link, resource_class: str) -> dict[str, ty.Any]:
+def _row(link: port_links.Link, resource_class: str) -> dict[str, ty.Any]:
     return {
         'provider': link.id,
         'provider_name': link.name,
@@ -305,7 +309,7 @@ def _amounts(row: Row) -> list[object]:
 
 
 def _marked(name: str, row: Row) -> str:
-    state = row.get('host_state', cloud_module.UP)
+    state = row['host_state']
     return name if state == cloud_module.UP else f'{name} ({state})'
 
 

@@ -22,16 +22,16 @@ LOG = logging.getLogger(__name__)
 # All in seconds.
 PROBE_TIMEOUT = 10
 RECENT = 60
-# A survey may reuse a positive answer for longer, because the host that is
+# A census may reuse a positive answer for longer, because the host that is
 # chosen for a build is always asked again.
-SURVEY_TRUSTS_YES = 600
+CENSUS_TRUSTS_YES = 600
 
 # Host name to its answer, or to None if it gave none.
 Answers = dict[str, bool | None]
 
 
 @dataclasses.dataclass(frozen=True)
-class Survey:
+class Census:
     # Services that are up. One that is down cannot be asked, or scheduled to.
     answers: Answers
     down_hosts: tuple[str, ...]
@@ -51,7 +51,7 @@ class SeriesHosts:
 
     def __init__(self) -> None:
         self._heard: dict[str, tuple[bool | None, datetime.datetime]] = {}
-        self._one_survey = threading.Lock()
+        self._one_census = threading.Lock()
 
     def ask(
         self, context: nova_context.RequestContext, hosts: abc.Iterable[str],
@@ -61,7 +61,7 @@ class SeriesHosts:
         """
         names = set(hosts)
         if len(names) == 1 and not max_age:
-            # The host of a build need not queue behind a survey.
+            # The host of a build need not queue behind a census.
             (host,) = names
             self._note(host, self._probe(context, host))
         else:
@@ -69,7 +69,7 @@ class SeriesHosts:
                 host for host in names if not self._is_known(host, max_age)])
         return {host: self._heard[host][0] for host in names}
 
-    def survey(self, context: nova_context.RequestContext) -> Survey:
+    def census(self, context: nova_context.RequestContext) -> Census:
         """Ask in every cell. This needs the API database."""
         found = nova_context.scatter_gather_skip_cell0(
             context.elevated(), _compute_services)
@@ -83,16 +83,16 @@ class SeriesHosts:
             cell_context, services = result
             up = {service.host for service in services if is_up(service)}
             down += [s.host for s in services if s.host not in up]
-            answers |= self._survey_cell(cell_context, up)
-        return Survey(answers, tuple(down), tuple(silent))
+            answers |= self._census_cell(cell_context, up)
+        return Census(answers, tuple(down), tuple(silent))
 
-    def _survey_cell(
+    def _census_cell(
         self, context: nova_context.RequestContext, hosts: set[str],
     ) -> Answers:
-        with self._one_survey:
+        with self._one_census:
             trusted = {
                 host for host in hosts
-                if self._is_known(host, SURVEY_TRUSTS_YES) and
+                if self._is_known(host, CENSUS_TRUSTS_YES) and
                 self._heard[host][0]}
             asked = self.ask(context, hosts - trusted, RECENT)
         return dict.fromkeys(trusted, True) | asked

@@ -9,7 +9,7 @@ from oslo_log import log as logging
 from nova.compute.port_resources import compat
 from nova.compute.port_resources import guest_unplug
 from nova.compute.port_resources import recovery
-from nova.compute.port_resources import release as port_release
+from nova.compute.port_resources import release
 from nova.compute.port_resources import server as local_server
 from nova.compute import task_states
 from nova.compute import utils as compute_utils
@@ -17,6 +17,7 @@ from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
 from nova.network.port_resources import journal
+from nova.network.port_resources import port_origin
 from nova import objects
 from nova.objects import fields
 from nova.port_resources import undo
@@ -53,9 +54,8 @@ class InterfaceDetach:
 
     def _run(self, server: local_server.LocalServer) -> None:
         self._require_settled(server.instance)
-        release = port_release.PortRelease(server, self._port_id)
         unfinished = recovery.unfinished(server, self._port_id)
-        if not unfinished and not release.is_attached():
+        if not unfinished and not release.restore_vif(server, self._port_id):
             raise exception.PortNotFound(
                 _('Port %s is not attached') % self._port_id)
         if not self._host.driver.capabilities.get('supports_attach_interface'):
@@ -66,19 +66,19 @@ class InterfaceDetach:
         for pending in unfinished:
             recovery.roll_back(server, pending)
         if not unfinished:
-            self._detach(server, release)
+            self._detach(server)
         self._notify(server, fields.NotificationPhase.END)
 
-    def _detach(
-        self, server: local_server.LocalServer,
-        release: port_release.PortRelease,
-    ) -> None:
+    def _detach(self, server: local_server.LocalServer) -> None:
+        novas = port_origin.novas_port_ids(
+            server.instance.get_network_info(),
+            journal.rows_of(self._context, self._server_id))
         # After a failure the journal record stays, and the audit finishes the
         # detach. It cannot be undone: libvirt removes the interface from the
         # saved XML and the host's switch even if the guest keeps it.
         pending = journal.begin(
             self._context, self._server_id, journal.Kind.DETACH,
-            self._port_id, release.is_users_port())
+            self._port_id, is_users_port=self._port_id not in novas)
         try:
             # A move that sets its task state after this read waits for us.
             self._require_settled(objects.Instance.get_by_uuid(
@@ -86,10 +86,7 @@ class InterfaceDetach:
         except exception.InstanceInvalidState:
             pending.end()
             raise
-        recovery.unplug(server, release, pending)
-        departed = release.finish(pending.is_users_port)
-        pending.end()
-        for port_id in departed:
+        for port_id in recovery.finish(server, pending):
             undo.attempt(recovery.release_if_departed, server, port_id)
 
     def _require_settled(self, instance: 'objects.Instance') -> None:
@@ -109,12 +106,11 @@ class InterfaceDetach:
 def port_deleted(
     host: local_server.Host, context: nova_context.RequestContext,
     server_id: str, port_id: str,
-) -> bool:
+) -> None:
     """Handle Neutron's ``network-vif-deleted`` event.
 
-    :returns: False if the server could not be loaded, which leaves the port
-        to the audit. It does not raise, so that the other events of the same
-        batch are still handled.
+    A failure leaves the port to the audit. It is not raised, so that the other
+    events of the same batch are still handled.
     """
     def record(wait: bool) -> None:
         with local_server.locked(host, context, server_id, wait) as server:
@@ -145,5 +141,3 @@ def port_deleted(
         LOG.debug('The server of the deleted port %s is gone.', port_id)
     except Exception:
         LOG.exception('Could not load the server.', instance_uuid=server_id)
-        return False
-    return True

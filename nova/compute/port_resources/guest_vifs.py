@@ -11,7 +11,7 @@ import contextlib
 
 from oslo_log import log as logging
 
-from nova.compute.port_resources import allocation as server_allocation
+from nova.compute.port_resources import records
 from nova.compute.port_resources import server as local_server
 from nova import context as nova_context
 from nova import exception
@@ -19,7 +19,7 @@ from nova.network import model
 from nova.network.port_resources import cache_refresh
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import journal
-from nova.network.port_resources import neutron_view
+from nova.network.port_resources import server_ports
 from nova import objects
 from nova.objects import fields
 from nova.port_resources import demand as port_demand
@@ -90,7 +90,7 @@ def is_anothers(
     except exception.InstanceNotFound:
         return False
     return holder.host == host.host or bool(
-        server_allocation.active_migrations(
+        records.active_migrations(
             context, instance_uuid=holder.uuid, host=host.host))
 
 
@@ -120,12 +120,12 @@ def unplug_dropped(
         not is_anothers(host, context, instance.uuid, vif)]
     if not on_switch:
         return
-    still_bound = {port['id'] for port in neutron_view.confirm_absence(
+    gone = server_ports.gone_of(
         context, port_client.PortClient(context), instance,
-        [vif['id'] for vif in on_switch])}
+        (vif['id'] for vif in on_switch))
     with contextlib.suppress(NotImplementedError):
         host.driver.unplug_vifs(instance, model.NetworkInfo(
-            vif for vif in on_switch if vif['id'] not in still_bound))
+            vif for vif in on_switch if vif['id'] in gone))
 
 
 def plug_at_start_up(

@@ -6,31 +6,25 @@ without a detach. Its journal record stays until the guest has released the
 interface, so that the audit reports it and tries again.
 """
 
-from collections import abc
-
 from oslo_log import log as logging
 
-from nova.compute.port_resources import guest_unplug
-from nova.compute.port_resources import release as port_release
+from nova.compute.port_resources import release
 from nova.compute.port_resources import server as local_server
-from nova import exception
 from nova.i18n import _
 from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import info_cache
 from nova.network.port_resources import journal
 from nova.network.port_resources import neutron_view
 from nova.network.port_resources import port_origin
+from nova.network.port_resources import server_ports
 from nova import objects
-from nova.port_resources import demand as port_demand
-from nova.port_resources import errors
 from nova.port_resources import undo
 
 LOG = logging.getLogger(__name__)
 
 
 def release_departed(server: local_server.LocalServer, port_id: str) -> None:
-    """Free all that a port holds, once Neutron has deleted or reassigned it.
-    """
+    """Free all that a port holds. The caller has proof that it has left."""
     record_departure(server, port_id)
     finish_departure(server, port_id)
 
@@ -38,54 +32,46 @@ def release_departed(server: local_server.LocalServer, port_id: str) -> None:
 def record_departure(server: local_server.LocalServer, port_id: str) -> None:
     """Record a detach and free the allocation, without waiting for the guest.
     """
-    release = port_release.PortRelease(server, port_id)
-    if not release.is_known():
+    context, instance = server.context, server.instance
+    if port_id not in journal.known_port_ids(
+        instance, journal.rows_of(context, instance.uuid),
+    ):
         return
     if not unfinished(server, port_id):
         journal.begin(
-            server.context, server.instance.uuid, journal.Kind.DETACH,
-            port_id, is_users_port=True)
-    release.free_departed()
+            context, instance.uuid, journal.Kind.DETACH, port_id,
+            is_users_port=True)
+    release.free_departed(server, port_id)
 
 
 def finish_departure(server: local_server.LocalServer, port_id: str) -> None:
     """Unplug a port whose departure is on record, and free the rest."""
     for pending in unfinished(server, port_id):
-        release = port_release.PortRelease(server, port_id)
-        unplug(server, release, pending)
-        release.forget()
-        pending.end()
+        finish(server, pending, has_left=True)
 
 
 def release_if_departed(
     server: local_server.LocalServer, port_id: str,
 ) -> None:
     """Call :func:`release_departed` if Neutron confirms the port has left."""
-    if not neutron_view.confirm_absence(
+    if port_id in server_ports.gone_of(
         server.context, server.neutron, server.instance, [port_id],
     ):
         release_departed(server, port_id)
 
 
-def unplug(
-    server: local_server.LocalServer, release: port_release.PortRelease,
-    pending: journal.Pending,
-) -> None:
-    """Unplug a recorded operation's port, once no task can plug it back.
-
-    :raises: InterfaceDetachFailed, PortBusy or InstanceNotFound.
-    """
-    try:
-        guest_unplug.await_steady_guest(server, pending.subject)
-        release.unplug(may_be_absent=pending.kind is journal.Kind.ATTACH)
-    except (errors.PortBusy, exception.InstanceNotFound):
-        raise
-    except Exception as error:
-        LOG.warning(
-            'The guest has not let go of port %s: %s', pending.subject, error,
-            instance=server.instance)
-        raise exception.InterfaceDetachFailed(
-            instance_uuid=server.instance.uuid) from error
+def finish(
+    server: local_server.LocalServer, pending: journal.Pending,
+    has_left: bool = False,
+) -> list[str]:
+    """Run the teardown of a recorded operation's port, and end the record."""
+    guest = release.Guest.HAS_PORT
+    if pending.kind is journal.Kind.ATTACH:
+        guest = release.Guest.MAY_HAVE_PORT
+    departed = release.Teardown(
+        server, pending.subject, guest, pending.is_users_port, has_left).run()
+    pending.end()
+    return departed
 
 
 def roll_back(
@@ -104,40 +90,31 @@ def roll_back(
             pending.subject, instance=server.instance)
         if pending.kind is journal.Kind.CREATE:
             _delete_unbound(server, pending.subject)
+            pending.end()
         else:
-            release = port_release.PortRelease(server, pending.subject)
-            release.find_vif()
-            unplug(server, release, pending)
-            release.finish(pending.is_users_port)
-        pending.end()
+            release.restore_vif(server, pending.subject)
+            finish(server, pending)
     undo.attempt(_close_action, server, pending)
 
 
 def give_up_leaving_ports(
-    api: info_cache.OperationAPI,
-    rows: abc.Sequence['objects.VirtualInterface'],
-    ports: abc.Iterable[port_demand.Port],
-) -> list[port_demand.Port]:
+    api: info_cache.OperationAPI, ports: server_ports.ServerPorts,
+) -> server_ports.ServerPorts:
     """Unbind or delete the ports of unfinished operations, without an unplug.
 
     This is for a server that is about to get a new guest.
 
     :returns: the ports that stay.
     """
-    ports = list(ports)
-    leaving = journal.leaving_port_ids(rows)
-    novas = port_origin.novas_port_ids((), rows)
-    for port in ports:
-        if port['id'] in leaving & novas:
-            port_binding.delete(api.client, port)
-        elif port['id'] in leaving:
-            api.read_networks([port['network_id']])
-            port_binding.unbind(api, port)
-    for record in journal.records_in(rows):
+    leaving = journal.leaving_port_ids(ports.rows) & ports.by_id.keys()
+    novas = port_origin.novas_port_ids((), ports.rows)
+    for port_id in sorted(leaving):
+        port_binding.give_back(api, ports.by_id[port_id], port_id not in novas)
+    for record in ports.pending:
         if record.kind is journal.Kind.CREATE:
             leaving.update(port_binding.delete_never_bound(
                 api.client, ports, record.subject, spare=leaving))
-    return [port for port in ports if port['id'] not in leaving]
+    return ports.without(leaving)
 
 
 def _delete_unbound(server: local_server.LocalServer, network_id: str) -> None:

@@ -1,238 +1,258 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Free everything that one port holds on a server."""
+"""Take one port from a server, and free everything that it holds.
+
+There is one teardown, and each of its steps can be run again. A detach and a
+failed attach run it at once, and the audit runs it after a crash.
+"""
 
 from collections import abc
 import contextlib
+import enum
+
+from oslo_log import log as logging
 
 from nova.compute.port_resources import compat
 from nova.compute.port_resources import guest_unplug
+from nova.compute.port_resources import guest_vifs
+from nova.compute.port_resources import reconcile as server_allocation
 from nova.compute.port_resources import server as local_server
 from nova import exception
 from nova.network import model
 from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import info_cache
 from nova.network.port_resources import journal
-from nova.network.port_resources import neutron_view
-from nova.network.port_resources import port_origin
+from nova.network.port_resources import server_ports
 from nova import objects
 from nova.port_resources import demand as port_demand
-from nova.port_resources import drift as allocation_drift
+from nova.port_resources import errors
+from nova.port_resources import reconcile
 from nova.port_resources import undo
+from nova.scheduler.client.port_resources import unbookable
+
+LOG = logging.getLogger(__name__)
 
 
-class PortRelease:
-    """The steps that release a port. Each can safely be run again."""
+class Guest(enum.Enum):
+    HAS_PORT = enum.auto()
+    # The plug has failed, or was cut short.
+    MAY_HAVE_PORT = enum.auto()
+    # The port was never plugged, or the guest has yet to be made.
+    LACKS_PORT = enum.auto()
 
+
+class Teardown:
     def __init__(
-        self, server: local_server.LocalServer, port_id: str,
-        vif: model.VIF | None = None,
+        self, server: local_server.LocalServer, port_id: str, guest: Guest,
+        is_users_port: bool = True, has_left: bool = False,
     ) -> None:
+        """:param has_left: it is proven that Neutron has deleted the port, or
+            taken it from the server, and its allocation is seen to.
+        """
         self._server = server
         self._port_id = port_id
-        self._api = info_cache.OperationAPI(
-            server.host.network_api, server.neutron)
-        self._cache = info_cache.VifCache(
-            server.context, server.instance, self._api)
-        self.vif = vif or self._cache.vifs.get(port_id)
-        self._is_listed = False
+        self._guest = guest
+        self._is_users_port = is_users_port
+        self._has_left = has_left
+        self._api, self._cache = _cache_of(server)
+        self._vif = self._cache.vifs.get(port_id)
+        self._cache_lock = contextlib.ExitStack()
+        # What _give_back has learnt from Neutron.
+        self._port: port_demand.Port | None = None
+        self._staying: server_ports.ServerPorts | None = None
+        self._policy_changed = False
+        self._others_departed: list[str] = []
 
-    def is_known(self) -> bool:
-        """Whether Nova keeps anything for the port."""
-        return bool(
-            self.vif or self._rows() or
-            self._server.pci.request_ids(self._port_id, address=None))
+    def run(self) -> list[str]:
+        """:returns: other ports that seem to have left the server.
 
-    def is_attached(self) -> bool:
-        """Whether the info cache or Neutron gives the port to the server."""
-        return bool(self.find_vif()) or self._is_listed
-
-    def is_users_port(self) -> bool:
-        """True unless a record shows that Nova made the port."""
-        return self._port_id not in port_origin.novas_port_ids(
-            filter(None, [self.vif]), self._rows())
-
-    def find_vif(self) -> model.VIF | None:
-        """The port's VIF, from Neutron if the cache has lost it."""
-        if self.vif is None:
-            with self._cache.locked():
-                ports = self._ports()
-                self._is_listed = any(p['id'] == self._port_id for p in ports)
-                if self._is_listed:
-                    self._cache.rebuild(ports)
-            self.vif = self._cache.vifs.get(self._port_id)
-        return self.vif
-
-    def unplug(self, may_be_absent: bool = False) -> None:
-        """Take the interface out of the guest.
-
-        :param may_be_absent: the port's plug has failed or was cut short.
+        :raises: InterfaceDetachFailed if the guest keeps the port, PortBusy,
+            InstanceNotFound or PortServiceUnavailable.
         """
-        guest_unplug.unplug(
-            self._server, self._port_id, self.vif, may_be_absent)
+        with self._cache_lock:
+            self._require(self._unplug)
+            self._require(self._give_back)
+            undo.attempt(self._free_allocation)
+            if not self._is_in_a_moves_hands():
+                self._require(self._free_device)
+                self._require(self._destroy_row)
+            self._require(self._drop_from_cache)
+        return self._others_departed
 
-    def finish(self, is_users_port: bool) -> list[str]:
-        """Once it is unplugged, return or delete the port and free the rest.
+    def _require(self, step: abc.Callable[[], None]) -> None:
+        """After a failure the port's journal record stays, for the audit."""
+        step()
 
-        :returns: other ports that turn out to have left the server.
-        """
-        with self._cache.locked():
-            ports = self._ports()
-            staying = [port for port in ports if port['id'] != self._port_id]
-            port = next((p for p in ports if p['id'] == self._port_id), None)
-            leaving = port_demand.PortDemand.from_port(port or {
-                'id': self._port_id, 'binding:profile': self._profile(None)})
-            last = port
-            if port:
-                if is_users_port and self._api.has_dns_extension():
-                    self._api.read_networks(p['network_id'] for p in ports)
-                if is_users_port:
-                    last = port_binding.unbind(self._api, port)
-                else:
-                    port_binding.delete(self._server.neutron, port)
-            self._cache.read_ahead(
-                compat.spawn_apart, staying, reuse_dhcp_servers=True)
-            if last and not leaving.asks_the_same_as(
-                port_demand.PortDemand.from_port(last),
-            ):
-                undo.attempt(self.free_unclaimed)
-            else:
-                undo.attempt(self._free_allocation, leaving, staying)
-            self._free_records(port)
-            departed = []
-            with contextlib.suppress(exception.PortServiceUnavailable):
-                departed = self._cache.rebuild(
-                    staying, reuse_dhcp_servers=True)
-            self._cache.drop(self._port_id)
-        return [port_id for port_id in departed if port_id != self._port_id]
-
-    def finish_departed(self) -> None:
-        """Free what an unplugged port holds, if it has left the server."""
-        self.free_departed()
-        self.forget()
-
-    def free_departed(self) -> None:
-        """Free the allocation of a port that has left the server."""
-        # A deleted port's amounts are unknown, but the cached binding profile
-        # still names its providers.
-        undo.attempt(
-            self._free_providers,
-            port_demand.providers_in(self._profile(None)))
-
-    def free_unclaimed(self) -> None:
-        """Free, on every provider, the network resources no other port needs.
-
-        This is for a port whose policy changed while it was being unbound,
-        because Neutron may have moved its allocation to any provider.
-        """
-        self._free_providers(self._server.allocation.read().providers)
-
-    def _free_providers(self, providers: abc.Set[str]) -> None:
-        """Free all that no other port needs, on the port's providers."""
-        if providers:
-            self._free_allocation(
-                port_demand.PortDemand(
-                    self._port_id, former_providers=frozenset(providers)),
-                [port for port in self._ports(has_left=True)
-                 if port['id'] != self._port_id])
-
-    def forget(self) -> None:
-        """Free what Nova keeps for the port outside Placement."""
-        self._free_records(port=None)
-        self.drop_from_cache()
-
-    def forget_unplugged(self) -> None:
-        """Like :meth:`forget`, in mid-move, before the guest is defined."""
-        server = self._server
-        if server.instance.pci_requests and server.pci.release(
-            server.pci.request_ids(self._port_id, address=None),
-        ):
-            server.instance.save()
-        self.forget_vif()
-
-    def forget_vif(self) -> None:
-        try:
-            self._destroy_row()
-        finally:
-            self.drop_from_cache()
-
-    def drop_from_cache(self) -> None:
-        with self._cache.locked():
-            self._cache.drop(self._port_id)
-
-    def _rows(self) -> list['objects.VirtualInterface']:
-        rows = journal.rows_of(
-            self._server.context, self._server.instance.uuid)
-        return [row for row in rows if row.uuid == self._port_id]
-
-    def _ports(self, has_left: bool = False) -> list[port_demand.Port]:
-        """List the server's ports, and confirm that any missing one is gone.
-
-        :param has_left: the caller has shown that this port is gone.
-        """
-        server = self._server
-        ports = server.neutron.ports_of(server.instance.uuid)
-        rows = journal.rows_of(server.context, server.instance.uuid)
-        unlisted = {
-            self._port_id, *self._cache.vifs,
-            *(row.uuid for row in rows if not journal.is_record(row)),
-        } - {port['id'] for port in ports}
-        if has_left:
-            unlisted.discard(self._port_id)
-        if not unlisted:
-            return ports
-        return ports + neutron_view.confirm_absence(
-            server.context, server.neutron, server.instance, unlisted, ports)
-
-    def _profile(self, port: port_demand.Port | None) -> dict[str, str]:
-        cached = self.vif['profile'] if self.vif else None
-        return (port or {}).get('binding:profile') or cached or {}
-
-    def _free_allocation(
-        self, leaving: port_demand.PortDemand, staying: list[port_demand.Port],
-    ) -> None:
-        if not (leaving.mapping or leaving.former_providers):
+    def _unplug(self) -> None:
+        if self._guest is Guest.LACKS_PORT:
             return
-        neutron_view.require_whole_ports(self._server.neutron, staying)
-        siblings = port_demand.of_bound_ports(staying)
-        flavor = compat.flavor_resources(
-            self._server.instance.flavor, is_bfv=False)
-        self._server.allocation.free(
-            lambda held: allocation_drift.share_of(
-                leaving, held, siblings, flavor))
-
-    def _free_records(self, port: port_demand.Port | None) -> None:
-        """Free the device, the PCI request and the VIF row."""
         server = self._server
-        address = self._profile(port).get('pci_slot')
-        if request_ids := server.pci.request_ids(self._port_id, address):
-            if server.allocation.is_leaving():
-                # The move has its own list of the devices, and may have put
-                # one in the new guest. From these records the move's arrival,
-                # or else the audit, frees it.
-                return
-            if server.pci.release(request_ids):
-                server.instance.save()
-        self._destroy_row()
+        try:
+            guest_unplug.await_steady_guest(server, self._port_id)
+            guest_unplug.unplug(
+                server, self._port_id, self._vif,
+                may_be_absent=self._guest is Guest.MAY_HAVE_PORT)
+        except (errors.PortBusy, exception.InstanceNotFound):
+            raise
+        except Exception as error:
+            LOG.warning(
+                'The guest has not let go of port %s: %s', self._port_id,
+                error, instance=server.instance)
+            raise exception.InterfaceDetachFailed(
+                instance_uuid=server.instance.uuid) from error
+
+    def _give_back(self) -> None:
+        if self._has_left:
+            return
+        server = self._server
+        self._cache_lock.enter_context(self._cache.locked())
+        ports = server.read_ports(self._port_id).with_proof(
+            server.context, server.neutron)
+        self._port = ports.by_id.get(self._port_id)
+        if self._port:
+            if self._is_users_port and self._api.has_dns_extension():
+                # One request serves the unbind, and the cache's rebuild.
+                self._api.read_networks(port['network_id'] for port in ports)
+            last = port_binding.give_back(
+                self._api, self._port, self._is_users_port)
+            self._policy_changed = not port_demand.PortDemand.from_port(
+                last).asks_the_same_as(self._demand())
+        self._staying = ports.without([self._port_id])
+        self._cache.read_ahead(
+            compat.spawn_apart, list(self._staying), reuse_dhcp_servers=True)
+
+    def _demand(self) -> port_demand.PortDemand:
+        if self._port:
+            return port_demand.PortDemand.from_port(self._port)
+        return _last_seen(self._port_id, self._vif)
+
+    def _free_allocation(self) -> None:
+        if self._policy_changed:
+            free_share(
+                self._server, reconcile.OnePort(self._demand(), anywhere=True))
+        elif self._staying is not None:
+            free_share(
+                self._server, reconcile.OnePort(self._demand()), self._staying)
+
+    def _request_ids(self) -> set[str]:
+        address = ((self._port or {}).get('binding:profile') or {}).get(
+            'pci_slot')
+        # In mid-move, the cached VIF names a device of another host.
+        if not address and self._vif and self._guest is not Guest.LACKS_PORT:
+            address = guest_vifs.device_address(self._vif)
+        return self._server.pci.request_ids(self._port_id, address)
+
+    def _is_in_a_moves_hands(self) -> bool:
+        """A move has its own list of devices, and may have given the new guest
+        this one. From our records its arrival, or else the audit, frees it.
+        """
+        return bool(
+            self._guest is not Guest.LACKS_PORT and self._request_ids() and
+            self._server.allocation.is_leaving())
+
+    def _free_device(self) -> None:
+        request_ids = self._request_ids()
+        if request_ids and self._server.pci.release(request_ids):
+            self._server.instance.save()
 
     def _destroy_row(self) -> None:
         """Destroy the VIF row, and withdraw its tag from the metadata."""
-        rows = self._rows()
+        instance = self._server.instance
+        rows = [
+            row for row in journal.rows_of(self._server.context, instance.uuid)
+            if row.uuid == self._port_id]
         for row in rows:
             row.destroy()
         # A server that has attached the port since may have destroyed the row.
         macs = {row.address for row in rows} or (
-            {self.vif['address']} if self.vif else set())
-        if self._drop_device_metadata(macs):
-            self._server.instance.save()
-
-    def _drop_device_metadata(self, macs: set[str]) -> bool:
-        metadata = self._server.instance.device_metadata
+            {self._vif['address']} if self._vif else set())
+        metadata = instance.device_metadata
         devices = metadata.devices if metadata else []
         kept = [
             device for device in devices
             if not isinstance(device, objects.NetworkInterfaceMetadata) or
             device.mac not in macs]
-        if len(kept) == len(devices):
-            return False
-        metadata.devices = kept
+        if len(kept) < len(devices):
+            metadata.devices = kept
+            instance.save()
+
+    def _drop_from_cache(self) -> None:
+        if self._staying is None:
+            self._cache_lock.enter_context(self._cache.locked())
+        else:
+            with contextlib.suppress(exception.PortServiceUnavailable):
+                self._others_departed = [
+                    port_id for port_id in self._cache.rebuild(
+                        list(self._staying), reuse_dhcp_servers=True)
+                    if port_id != self._port_id]
+        self._cache.drop(self._port_id)
+
+
+def free_share(
+    server: local_server.LocalServer, scope: reconcile.OnePort,
+    staying: server_ports.ServerPorts | None = None,
+) -> None:
+    """Free what the allocation holds for a port that has left the server.
+
+    :param staying: its other ports. Without them, Neutron is read after each
+        read of Placement.
+    :raises: Unproven.
+    """
+    leaving = scope.leaving
+    is_estimate = scope.anywhere or bool(leaving.former_providers)
+    if not (is_estimate or leaving.mapping):
+        return
+    flavor = compat.flavor_resources(server.instance.flavor, is_bfv=False)
+
+    def share(held: port_demand.Amounts) -> port_demand.Amounts:
+        try:
+            ports = staying or server.read_ports().without([leaving.port_id])
+            ports = ports.with_full_proof(server.context, server.neutron)
+            if is_estimate:
+                ports = ports.without_unbookable(unbookable.Finder(
+                    server.placement, server.neutron.admin).groups)
+        except exception.PortServiceUnavailable as outage:
+            # The writer would try again, with the server's lock held.
+            raise errors.Unproven(str(outage)) from outage
+        if not ports.is_complete:
+            raise errors.Unproven('A port has no binding to show its request.')
+        return server_allocation.planned(
+            ports.snapshot(flavor), held, scope, server.instance.uuid).free
+
+    server.allocation.free(share)
+
+
+def free_departed(server: local_server.LocalServer, port_id: str) -> None:
+    """Free a deleted port's allocation, which need not wait for the guest."""
+    vif = _cache_of(server)[1].vifs.get(port_id)
+    undo.attempt(
+        free_share, server, reconcile.OnePort(_last_seen(port_id, vif)))
+
+
+def restore_vif(server: local_server.LocalServer, port_id: str) -> bool:
+    """Put back a VIF that the cache has lost, as the unplug needs it.
+
+    :returns: whether the cache or Neutron gives the port to the server.
+    """
+    _api, cache = _cache_of(server)
+    if port_id in cache.vifs:
         return True
+    with cache.locked():
+        ports = server.read_ports(port_id).with_proof(
+            server.context, server.neutron)
+        if port_id in ports.by_id:
+            cache.rebuild(list(ports))
+    return port_id in ports.by_id or port_id in cache.vifs
+
+
+def _last_seen(port_id: str, vif: model.VIF | None) -> port_demand.PortDemand:
+    """Its amounts are unknown, but the cached profile names its providers."""
+    return port_demand.PortDemand(
+        port_id,
+        former_providers=port_demand.providers_in(vif and vif['profile']))
+
+
+def _cache_of(
+    server: local_server.LocalServer,
+) -> tuple[info_cache.OperationAPI, info_cache.VifCache]:
+    api = info_cache.OperationAPI(server.host.network_api, server.neutron)
+    return api, info_cache.VifCache(server.context, server.instance, api)

@@ -144,18 +144,17 @@ def _is_implemented(call: abc.Callable[[], object]) -> bool:
     return True
 
 
-class _Host(ty.Protocol):
-    port_audit: ty.Any
-    port_moves: ty.Any
-    attach_interface: ty.Any
+class Endpoint:
+    """The base of the compute service's endpoints, which share the namespace.
+    """
 
-
-class SeriesEndpoint:
     target = messaging.Target(namespace=NAMESPACE, version=VERSION)
 
-    def __init__(self, host: _Host) -> None:
+    def __init__(self, host: ty.Any) -> None:
         self._host = host
 
+
+class SeriesEndpoint(Endpoint):
     def probe(self, context: nova_context.RequestContext) -> bool:
         return True
 
@@ -173,26 +172,3 @@ class SeriesEndpoint:
         self, context: nova_context.RequestContext, server_id: str,
     ) -> None:
         self._host.port_audit.repair_server(context, server_id)
-
-    def finish_operations(
-        self, context: nova_context.RequestContext, server_id: str,
-        deleted_port_ids: list[str], retry_detaches: bool,
-    ) -> None:
-        self._host.port_moves.finish_operations(
-            context, server_id, deleted_port_ids, retry_detaches)
-
-    def describe_guest(
-        self, context: nova_context.RequestContext, server_id: str,
-    ) -> dict[str, ty.Any]:
-        return self._host.port_moves.describe_guest(context, server_id)
-
-    def repair_move(
-        self, context: nova_context.RequestContext, server_id: str,
-        has_new_task: bool,
-    ) -> None:
-        self._host.port_moves.repair(context, server_id, has_new_task)
-
-    def clean_up_after_move(
-        self, context: nova_context.RequestContext, server_id: str,
-    ) -> None:
-        self._host.port_moves.clean_up_after_move(context, server_id)

@@ -10,17 +10,20 @@ import typing as ty
 
 from oslo_concurrency import lockutils
 
-from nova.compute.port_resources import allocation as server_allocation
+from nova.compute.port_resources import reconcile as server_allocation
 from nova.compute import resource_tracker
 from nova import context as nova_context
-from nova.network import neutron
 from nova.network.port_resources import client as port_client
+from nova.network.port_resources import server_ports
 from nova import objects
 from nova.pci import port_claims
 from nova.port_resources import errors
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client import report
 from nova.virt import driver as virt_driver
+
+if ty.TYPE_CHECKING:
+    from nova.compute.port_resources import host_api
 
 EXPECTED_ATTRS = [
     'device_metadata', 'flavor', 'info_cache', 'numa_topology', 'pci_devices',
@@ -38,9 +41,7 @@ class Host(ty.Protocol):
     driver: virt_driver.ComputeDriver
     # The manager's own InstanceEvents.
     instance_events: ty.Any
-    network_api: neutron.API
-    # The manager's own HostMoves.
-    port_moves: ty.Any
+    network_api: 'host_api.HostAPI'
     reportclient: report.SchedulerReportClient
     rt: resource_tracker.ResourceTracker
 
@@ -87,6 +88,10 @@ class LocalServer:
     def pci(self) -> port_claims.PortClaims:
         return port_claims.PortClaims(
             self.context, self.instance, self.host.rt)
+
+    def read_ports(self, *also: str) -> server_ports.ServerPorts:
+        return server_ports.ServerPorts.read(
+            self.context, self.neutron, self.instance, also)
 
     @contextlib.contextmanager
     def port_locked(self, port_id: str) -> abc.Iterator[None]:

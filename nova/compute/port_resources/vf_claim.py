@@ -6,10 +6,8 @@ Nova cannot update a stored pin, which would tie the server's later moves to
 PFs of that name.
 """
 
-import collections
 from collections import abc
 import dataclasses
-import re
 import typing as ty
 
 from oslo_log import log as logging
@@ -20,20 +18,24 @@ from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
 from nova.network import model
-from nova.network.port_resources import vf_binding
-from nova.network.port_resources import vf_supply
 from nova import objects
 from nova.pci import pf_pins
 from nova.pci import port_claims
+from nova.port_resources import assign
+from nova.port_resources import errors
+from nova.port_resources import links as port_links
+from nova.port_resources import vf_supply
+from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import providers as link_providers
 from nova.scheduler.client.port_resources import rebooking as pf_rebooking
 from nova.scheduler.client import report
 
 LOG = logging.getLogger(__name__)
 
-_NAMES_PCI = re.compile(r'\bpci\b', re.IGNORECASE)
-
 _Result = ty.TypeVar('_Result')
-_Errors = tuple[type[Exception], ...]
+# Upstream's claim tests only the PCI devices, and the NUMA topology with them.
+_CLAIM_ERRORS = (
+    exception.ComputeResourcesUnavailable, exception.PciDeviceRequestFailed)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,10 +56,7 @@ class BookedPFs:
         """Wrap one of the resource tracker's claim methods."""
 
         def pinned_claim(*args: ty.Any, **kwargs: ty.Any) -> _Result:
-            return self._walk(
-                lambda: claim(*args, **kwargs),
-                (exception.ComputeResourcesUnavailable,
-                 exception.PciDeviceRequestFailed))
+            return self._walk(lambda: claim(*args, **kwargs), live=False)
 
         return pinned_claim
 
@@ -68,13 +67,8 @@ class BookedPFs:
 
         def pinned_check(*args: ty.Any) -> _Result:
             try:
-                return self._walk(
-                    lambda: check_destination(*args), self._live_refusals(),
-                    live=True)
-            except (
-                exception.ComputeResourcesUnavailable,
-                exception.PciDeviceRequestFailed,
-            ) as error:
+                return self._walk(lambda: check_destination(*args), live=True)
+            except _CLAIM_ERRORS as error:
                 # Any other error would put a healthy server in ERROR. This
                 # one makes the conductor try the next host.
                 raise exception.MigrationPreCheckError(
@@ -83,157 +77,142 @@ class BookedPFs:
 
         return pinned_check
 
-    def _walk(
-        self, claim: abc.Callable[[], _Result], refusals: _Errors,
-        live: bool = False,
-    ) -> _Result:
+    def _walk(self, claim: abc.Callable[[], _Result], live: bool) -> _Result:
         """Claim on the booked links, or failing that on others of the host."""
-        ports = self._guaranteed_ports(live)
+        needs = self._needs(live)
         # In the older request format a group has its port's id. Upstream pins
         # those requests and updates the pins itself, so keep them.
         upstream_pins = self.provider_mapping or {}
         clear_pins(self.instance, keep=upstream_pins)
         try:
-            if not ports:
-                return claim()
-            return self._claim_for(ports, claim, refusals)
+            return self._claim_for(needs, claim) if needs else claim()
         finally:
             clear_pins(self.instance, keep=upstream_pins)
 
     def _claim_for(
-        self, ports: abc.Mapping[str, vf_groups.Guaranteed],
-        claim: abc.Callable[[], _Result], refusals: _Errors,
+        self, needs: list[assign.Need], claim: abc.Callable[[], _Result],
     ) -> _Result:
-        providers = self.report_client.get_providers_in_tree(
-            self.context, next(iter(ports.values())).group.provider_uuids[0])
-        names = {provider['uuid']: provider['name'] for provider in providers}
-        bookings = self._bookings(ports, names)
-        node_uuid = providers[0]['root_provider_uuid']
-        supply = vf_supply.Supply.of_node(self.context, node_uuid)
+        tree = self.report_client.get_providers_in_tree(
+            self.context, min(needs[0].demand.mapping.values()))
+        node_id = tree[0]['root_provider_uuid']
+        links = port_links.named({each['uuid']: each['name'] for each in tree})
+        uses = self._uses(needs, links)
         # A port that takes a whole PF is rebooked only if its link cannot bind
         # it. Another link would not help a host without a free PF.
         movable = [
-            ports[port_id] for port_id, (port, link) in bookings.items()
-            if port.takes_vf or not port.binds(link)]
-        groups = [each.group for each in movable]
-        rebooking = pf_rebooking.Rebooking(
-            self.context, self.report_client, self.instance.uuid, groups,
-            self._isolates_groups(),
-            {each.group.requester_id: each.port for each in movable})
-        refusals = (*refusals, exception.ComputeResourcesUnavailable)
+            need for need in needs if need.vnic.takes_vf or
+            not need.vnic.binds(uses[need.demand.port_id][1])]
+        rebooking = self._rebooking(movable, node_id, tree)
+        supply = port_claims.stored_supply(self.context, node_id)
         while True:
             try:
-                self._pin(bookings, supply)
+                self._pin(uses, supply)
                 result = claim()
-            except refusals as error:
-                if not (
-                    groups and self._lacks_vf(error, bookings, node_uuid) and
-                    rebooking.book_next()
-                ):
+                break
+            except (*_CLAIM_ERRORS, exception.MigrationPreCheckError) as error:
+                supply = port_claims.stored_supply(self.context, node_id)
+                mapping = movable and (
+                    _is_of_claim(error) or not supply.fits(uses.values())
+                ) and rebooking.book_next(supply, self._has_numa_topology())
+                if not mapping:
                     raise
-            else:
-                for port_id, each in ports.items():
-                    LOG.info(
-                        'Claimed a device for port %s behind provider %s.',
-                        port_id, names.get(each.group.provider_uuids[0]),
-                        instance=self.instance)
-                return result
             LOG.info(
                 'The claim failed on the booked links. Trying others.',
                 instance=self.instance)
-            self._update_mapping(groups)
-            bookings = self._bookings(ports, names)
-            supply = vf_supply.Supply.of_node(self.context, node_uuid)
+            self._update_mapping(mapping)
+            uses = self._uses(needs, links)
+        for port_id, (_vnic, link) in uses.items():
+            LOG.info(
+                'Claimed a device for port %s behind provider %s.', port_id,
+                link.name, instance=self.instance)
+        return result
 
-    def _lacks_vf(
-        self, error: Exception, bookings: abc.Mapping[str, vf_supply.Booking],
-        node_uuid: str,
-    ) -> bool:
-        """Whether other links could help a claim that has failed.
-
-        Upstream gives a wrong CPU and a missing device the same class of
-        error. Only the text tells a VF that is on the wrong NUMA node.
-        """
-        return (
-            isinstance(error, exception.PciDeviceRequestFailed) or
-            bool(_NAMES_PCI.search(str(error))) or
-            not vf_supply.Supply.of_node(self.context, node_uuid).fits(
-                bookings.values()))
-
-    def _live_refusals(self) -> _Errors:
-        # With a NUMA topology the VFs are first tested as part of that claim.
-        if 'numa_topology' in self.instance and self.instance.numa_topology:
-            return (
-                exception.PciDeviceRequestFailed,
-                exception.MigrationPreCheckError)
-        return (exception.PciDeviceRequestFailed,)
-
-    def _isolates_groups(self) -> bool:
+    @property
+    def _groups(self) -> dict[str, 'objects.RequestGroup']:
         assert self.request_spec is not None
-        extra_specs = self.request_spec.flavor.extra_specs
-        return bool(extra_specs.get('group_policy') == 'isolate')
-
-    def _guaranteed_ports(
-        self, live: bool,
-    ) -> dict[str, vf_groups.Guaranteed]:
-        """The ports with both bandwidth and a PCI request, by id."""
-        if not self.request_spec or not self.provider_mapping:
-            return {}
-        requests = pf_pins.port_requests(self.instance.pci_requests)
-        found = vf_groups.guaranteed(
-            self.context, [request.requester_id for request in requests],
-            self.request_spec.requested_resources)
         return {
-            port_id: vf_groups.Guaranteed(
-                dataclasses.replace(each.port, keeps_capabilities=live),
-                each.group)
-            for port_id, each in found.items()}
+            group.requester_id: group
+            for group in self.request_spec.requested_resources}
 
-    def _bookings(
-        self, ports: abc.Mapping[str, vf_groups.Guaranteed],
-        provider_names: abc.Mapping[str, str],
-    ) -> dict[str, vf_supply.Booking]:
+    def _needs(self, live: bool) -> list[assign.Need]:
+        """The ports with both bandwidth and a PCI request."""
+        if not self.request_spec or not self.provider_mapping:
+            return []
+        requests = pf_pins.port_requests(self.instance.pci_requests)
+        return [
+            assign.Need(need.demand, dataclasses.replace(
+                need.vnic, keeps_capabilities=live))
+            for need in vf_groups.needs(
+                self.context, [request.requester_id for request in requests],
+                self._groups.values())
+        ] if requests else []
+
+    def _uses(
+        self, needs: abc.Iterable[assign.Need],
+        links: abc.Mapping[str, port_links.Link],
+    ) -> dict[str, vf_supply.Use]:
         """Each port with the link that it is booked on now, by port id."""
-        bookings = {}
-        for port_id, each in ports.items():
-            name = provider_names.get(each.group.provider_uuids[0], '')
-            if link := vf_binding.Link.from_name(name):
-                bookings[port_id] = (each.port, link)
-            elif each.port.takes_vf or not name:
-                LOG.error(
-                    'Port %s is booked on provider %s, whose name is not in '
-                    'the form host:agent:device.', port_id, name,
-                    instance=self.instance)
-                raise exception.ComputeResourcesUnavailable(
-                    reason=_('The link that is booked for port %s names no '
-                             'physical function') % port_id)
-        return bookings
+        uses = {}
+        for need in needs:
+            group = need.demand.bandwidth_group
+            assert group is not None
+            provider = self._groups[group.id].provider_uuids[0]
+            uses[need.demand.port_id] = (
+                need.vnic, links.get(provider) or port_links.Link(provider))
+        return uses
+
+    def _rebooking(
+        self, needs: abc.Sequence[assign.Need], node_id: str,
+        tree: abc.Sequence[link_providers.Json],
+    ) -> pf_rebooking.Rebooking:
+        assert self.request_spec is not None
+        placement = placement_api.Placement(self.context, self.report_client)
+        extra_specs = self.request_spec.flavor.extra_specs
+        isolate = extra_specs.get('group_policy') == 'isolate'
+        moving = {group.id for need in needs for group in need.demand.groups}
+        taken = {
+            providers[0]
+            for group, providers in (self.provider_mapping or {}).items()
+            if isolate and providers and group not in moving}
+        return pf_rebooking.Rebooking(
+            placement, self.instance.uuid, needs,
+            lambda: [
+                link for link in link_providers.read(placement, node_id, tree)
+                if link.id not in taken],
+            isolate)
+
+    def _has_numa_topology(self) -> bool:
+        return 'numa_topology' in self.instance and bool(
+            self.instance.numa_topology)
 
     def _pin(
-        self, bookings: abc.Mapping[str, vf_supply.Booking],
-        supply: vf_supply.Supply,
+        self, uses: abc.Mapping[str, vf_supply.Use], supply: vf_supply.Supply,
     ) -> None:
-        """Limit each port's request to the VFs that its link can serve."""
-        wanted = collections.Counter(
-            link for port, link in bookings.values() if port.takes_vf)
-        for request in pf_pins.port_requests(self.instance.pci_requests):
-            if request.requester_id not in bookings:
-                continue
-            port, link = bookings[request.requester_id]
-            if not supply.can_bind(port, link):
-                raise exception.ComputeResourcesUnavailable(
-                    reason=_('Port %s cannot be bound on the link that is '
-                             'booked for it') % request.requester_id)
-            pf_pins.pin_to_any(
-                request,
-                supply.pins(port, link, wanted[link]) if port.takes_vf else [])
+        try:
+            pf_pins.pin_to_links(
+                pf_pins.port_requests(self.instance.pci_requests), uses,
+                supply)
+        except errors.CannotBind as error:
+            LOG.warning(
+                'Port %s cannot be bound on the provider %r.', error.port_id,
+                uses[error.port_id][1].name, instance=self.instance)
+            raise exception.ComputeResourcesUnavailable(
+                reason=_('Port %s cannot be bound on the link that is booked '
+                         'for it') % error.port_id) from error
 
-    def _update_mapping(
-        self, groups: 'abc.Iterable[objects.RequestGroup]',
-    ) -> None:
+    def _update_mapping(self, mapping: assign.Assignment) -> None:
         assert self.provider_mapping is not None
-        for group in groups:
-            self.provider_mapping[group.requester_id] = group.provider_uuids
+        for group_id, provider in mapping.items():
+            self._groups[group_id].provider_uuids = [provider]
+            self.provider_mapping[group_id] = [provider]
+
+
+def _is_of_claim(error: exception.NovaException) -> bool:
+    """A destination gives a wrong CPU and a failed claim one class of error.
+
+    Our hook marks the latter, and an error's arguments cross RPC with it.
+    """
+    return isinstance(error, _CLAIM_ERRORS) or 'of_claim' in error.kwargs
 
 
 def finish_live_claim(

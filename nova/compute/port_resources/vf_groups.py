@@ -1,50 +1,44 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Find the request group that holds a port's bandwidth."""
+"""Find the request groups of a server's SR-IOV ports."""
 
 from collections import abc
-import dataclasses
 
 from neutronclient.common import exceptions as neutron_exc
 
 from nova import context as nova_context
 from nova.network import neutron
-from nova.network.port_resources import vf_binding
 from nova import objects
+from nova.port_resources import assign
 from nova.port_resources import demand as port_demand
+from nova.port_resources import vnic as port_vnic
 
 
-@dataclasses.dataclass(frozen=True)
-class Guaranteed:
-    """An SR-IOV port, and the group that holds its bandwidth."""
-
-    port: vf_binding.Port
-    group: 'objects.RequestGroup'
-
-
-def guaranteed(
+def needs(
     context: nova_context.RequestContext,
     port_ids: abc.Iterable[str],
     groups: 'abc.Iterable[objects.RequestGroup]',
-) -> dict[str, Guaranteed]:
-    """Those of the ports that have a bandwidth group, by id."""
+) -> list[assign.Need]:
+    """Those of the ports that have bandwidth, as they were scheduled."""
     unmatched = {
-        group.requester_id: group for group in groups
-        if 'resources' in group and
-        not port_demand.BANDWIDTH_UNITS.keys().isdisjoint(group.resources)}
-    by_port = {}
+        group.requester_id: port_demand.Group.from_request_group(group)
+        for group in groups if 'resources' in group}
+    found = []
     for port_id in port_ids:
-        if not unmatched:
+        if not any(group.is_bandwidth for group in unmatched.values()):
             break
         port = _show(context, port_id)
-        if port and (group_id := _group_id(port)) in unmatched:
-            by_port[port_id] = Guaranteed(
-                vf_binding.Port.from_port(port), unmatched.pop(group_id))
-    return by_port
+        if port and _group_id(port) in unmatched:
+            now = port_demand.PortDemand.from_port(port)
+            ids = dict.fromkeys([_group_id(port), *(g.id for g in now.groups)])
+            demand = now.only(
+                unmatched.pop(id_) for id_ in ids if id_ in unmatched)
+            found.append(assign.Need(demand, port_vnic.Vnic.from_port(port)))
+    return [need for need in found if need.demand.bandwidth_group]
 
 
 def ports_by_group(
     context: nova_context.RequestContext, request_spec: 'objects.RequestSpec',
-) -> dict[str, vf_binding.Port]:
+) -> dict[str, port_vnic.Vnic]:
     """The ports of a server that is being scheduled, by bandwidth group."""
     networks = (
         request_spec.requested_networks
@@ -57,7 +51,7 @@ def ports_by_group(
         return {}
     client = neutron.get_client(context, admin=True)
     return {
-        _group_id(port): vf_binding.Port.from_port(port)
+        _group_id(port): port_vnic.Vnic.from_port(port)
         for port in client.list_ports(**filters)['ports']}
 
 

@@ -29,14 +29,6 @@ BIND_ATTEMPTS = 4
 _BIND_INPUTS = (
     'device_id', 'binding:vnic_type', constants.BINDING_PROFILE, 'dns_name')
 
-# The server and the port of each bind whose cache rebuild has yet to begin.
-_about_to_be_read: set[tuple[str, str]] = set()
-
-
-def will_refresh(server_id: str, port_id: str | None) -> bool:
-    """Whether an attach is going to read the port, and cache it or undo it."""
-    return (server_id, port_id) in _about_to_be_read
-
 
 class PortBinder(info_cache.OperationAPI):
     """Runs upstream's ``allocate_for_instance`` for one attach.
@@ -49,7 +41,9 @@ class PortBinder(info_cache.OperationAPI):
         self, shared: neutron.API, client: port_client.PortClient,
         context: nova_context.RequestContext, instance: 'objects.Instance',
         request: 'objects.NetworkRequest',
+        about_to_be_read: set[tuple[str, str]],
     ) -> None:
+        """:param about_to_be_read: the service's set of that name."""
         super().__init__(shared, client)
         self.cache = info_cache.VifCache(context, instance, self)
         # The port before the bind, and as last seen.
@@ -60,6 +54,7 @@ class PortBinder(info_cache.OperationAPI):
         self._context = context
         self._instance = instance
         self._request = request
+        self._about_to_be_read = about_to_be_read
         self._requests = objects.NetworkRequestList(objects=[request])
         self._is_users_port = bool(request.port_id)
         self._visible: dict[str, port_demand.Network] = {}
@@ -118,8 +113,8 @@ class PortBinder(info_cache.OperationAPI):
         self._mapping = dict(mapping)
         with port_client.reporting_outage(), self._until_rebuild:
             key = self._instance.uuid, self.port['id']
-            _about_to_be_read.add(key)
-            self._until_rebuild.callback(_about_to_be_read.discard, key)
+            self._about_to_be_read.add(key)
+            self._until_rebuild.callback(self._about_to_be_read.discard, key)
             vifs = self.allocate_for_instance(
                 self._context, self._instance, self._requests,
                 bind_host_id=host_id,

@@ -141,6 +141,18 @@ def delete(client: port_client.PortClient, port: port_demand.Port) -> None:
         unbind_from_host(client, port, **cleared)
 
 
+def give_back(
+    api: info_cache.OperationAPI, port: port_demand.Port, is_users_port: bool,
+) -> port_demand.Port:
+    """Unbind a user's port, or delete Nova's. Returns it as it last was."""
+    if not is_users_port:
+        delete(api.client, port)
+        return port
+    if api.has_dns_extension():
+        api.read_networks([port['network_id']])
+    return unbind(api, port)
+
+
 def forestall_bind(
     client: port_client.PortClient, port: port_demand.Port, server_id: str,
 ) -> port_demand.Port:

@@ -13,8 +13,8 @@ from nova.i18n import _
 from nova.network import constants
 from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import client as port_client
-from nova.network.port_resources import leftovers
 from nova.network.port_resources import segments as port_segments
+from nova.network.port_resources import stale_bindings
 from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
 
@@ -50,7 +50,7 @@ class BootBinder:
         try:
             with port_client.reporting_outage():
                 if not port.get('device_id'):
-                    leftovers.make_bindable(
+                    stale_bindings.make_bindable(
                         self._client.admin, [port],
                         str(changes[constants.BINDING_HOST_ID]))
             if may_readdress and port.get('ip_allocation') == 'deferred':

@@ -50,7 +50,7 @@ class Wanted:
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class EarlyPlan:
     early: tuple[Wanted, ...] = ()
     # Whether ``early`` has ports without a guarantee, which the compute
     # service could create instead.
@@ -114,14 +114,14 @@ class BootNetworks:
     def plan(
         self, instance: 'objects.Instance',
         hosts_are_ready: abc.Callable[[], bool],
-    ) -> Plan:
+    ) -> EarlyPlan:
         """Decide which ports to make now.
 
         :param hosts_are_ready: Says whether every host can adopt ports.
         :raises: NetworksWithQoSPolicyNotSupported
         """
         if not (self._requested is None or self._asks_for_networks()):
-            return Plan()
+            return EarlyPlan()
         self._check_credentials(self._admin)
         try:
             wanted = self._look_up(instance)
@@ -134,7 +134,7 @@ class BootNetworks:
             LOG.warning(
                 'Leaving the ports to nova-compute, as the networks could '
                 'not be looked up: %s', error, instance=instance)
-            return Plan(in_doubt=(
+            return EarlyPlan(in_doubt=(
                 isinstance(error, _OUTAGE) and
                 not isinstance(error, BAD_CREDENTIALS)))
 
@@ -145,11 +145,11 @@ class BootNetworks:
         if len(guaranteed) < len(wanted) and (
             self._makes_plain_ports(networks) and hosts_are_ready()
         ):
-            return Plan(wanted, includes_plain=True)
-        return Plan(guaranteed, in_doubt=None in verdicts.values())
+            return EarlyPlan(wanted, includes_plain=True)
+        return EarlyPlan(guaranteed, in_doubt=None in verdicts.values())
 
     def create_ports(
-        self, instance: 'objects.Instance', plan: Plan,
+        self, instance: 'objects.Instance', plan: EarlyPlan,
         security_groups: list[str],
     ) -> list[port_demand.Port]:
         """Make one server's ports, and return an admin's view of them.
@@ -180,7 +180,7 @@ class BootNetworks:
         return [ports[port_id] for port_id in port_ids]
 
     def as_ports(
-        self, plan: Plan, ports: abc.Sequence[port_demand.Port],
+        self, plan: EarlyPlan, ports: abc.Sequence[port_demand.Port],
     ) -> 'objects.NetworkRequestList':
         """The request for the scheduler, which reads a port's segment."""
         early = {each.network['id'] for each in plan.early}

@@ -35,7 +35,7 @@ MAX_SUBNETS_READ_AHEAD = 8
 
 
 @dataclasses.dataclass(frozen=True)
-class Snapshot:
+class BulkReads:
     """A stand-in Neutron client that answers from data read in bulk."""
 
     networks: abc.Mapping[str, port_demand.Network]
@@ -95,14 +95,14 @@ class OperationAPI(upstream.NetworkAPI):
     ) -> tuple[str | None, bool]:
         self.read_networks([net_id])
         return super()._get_physnet_tunneled_info(
-            context, Snapshot(self.networks), net_id)
+            context, BulkReads(self.networks), net_id)
 
     def build_vif(
         self, context: nova_context.RequestContext, port: port_demand.Port,
-        snapshot: Snapshot, preserve: bool,
+        reads: BulkReads, preserve: bool,
     ) -> model.VIF:
         return self._build_vif_model(
-            context, snapshot, port, list(self.networks.values()),
+            context, reads, port, list(self.networks.values()),
             [port['id']] if preserve else [])
 
 
@@ -116,7 +116,7 @@ class VifCache:
         self._context = context
         self._instance = instance
         self._api = api
-        self._ahead: concurrent.futures.Future[Snapshot] | None = None
+        self._ahead: concurrent.futures.Future[BulkReads] | None = None
 
     @property
     def vifs(self) -> dict[str, model.VIF]:
@@ -139,7 +139,7 @@ class VifCache:
             id_ for network in self._api.networks.values()
             if len(network.get('subnets', ())) <= MAX_SUBNETS_READ_AHEAD
             for id_ in network.get('subnets', ())]
-        self._ahead = spawn(self._with_subnets, Snapshot({}), ids, False)
+        self._ahead = spawn(self._with_subnets, BulkReads({}), ids, False)
 
     def read_ahead(
         self, spawn: Spawn, ports: abc.Sequence[port_demand.Port],
@@ -147,7 +147,7 @@ class VifCache:
     ) -> None:
         """Start the reads of the next :meth:`rebuild`, under the same lock."""
         self._ahead = spawn(
-            self._read, Snapshot({}), ports, reuse_dhcp_servers)
+            self._read, BulkReads({}), ports, reuse_dhcp_servers)
 
     def rebuild(
         self, ports: abc.Sequence[port_demand.Port],
@@ -170,10 +170,10 @@ class VifCache:
         bound = [
             port for port in ports if port['id'] in preserve or
             cache_refresh.is_bound(port.get('binding:vif_type'))]
-        snapshot = self._read(self._take_ahead(), bound, reuse_dhcp_servers)
+        reads = self._read(self._take_ahead(), bound, reuse_dhcp_servers)
         vifs = {
             port['id']: self._api.build_vif(
-                self._context, port, snapshot,
+                self._context, port, reads,
                 preserve.get(port['id'], port['id'] not in novas))
             for port in bound}
 
@@ -198,12 +198,12 @@ class VifCache:
             self._api, self._context, self._instance,
             nw_info=model.NetworkInfo.hydrate(list(vifs)))
 
-    def _take_ahead(self) -> Snapshot:
+    def _take_ahead(self) -> BulkReads:
         ahead, self._ahead = self._ahead, None
         # A read that has not begun may be queued behind work that waits for
         # this server's lock.
         if ahead is None or ahead.cancel():
-            return Snapshot({})
+            return BulkReads({})
         try:
             return ahead.result()
         except exception.PortServiceUnavailable:
@@ -211,13 +211,13 @@ class VifCache:
         except Exception:
             # It was a guess at what would be needed, and only saves time.
             LOG.exception('Could not read ahead.', instance=self._instance)
-            return Snapshot({})
+            return BulkReads({})
 
     def _read(
-        self, known: Snapshot, ports: abc.Sequence[port_demand.Port],
+        self, known: BulkReads, ports: abc.Sequence[port_demand.Port],
         reuse_dhcp_servers: bool,
-    ) -> Snapshot:
-        """Add what the snapshot lacks for the ports."""
+    ) -> BulkReads:
+        """Add what is not known yet for the ports."""
         self._api.read_networks(port['network_id'] for port in ports)
         known = self._with_subnets(known, (
             ip['subnet_id'] for port in ports for ip in port['fixed_ips']
@@ -232,9 +232,9 @@ class VifCache:
                 *self._api.client.find('floatingips', 'port_id', unread)])
 
     def _with_subnets(
-        self, known: Snapshot, subnet_ids: abc.Iterable[str],
+        self, known: BulkReads, subnet_ids: abc.Iterable[str],
         reuse_dhcp_servers: bool,
-    ) -> Snapshot:
+    ) -> BulkReads:
         client = self._api.client
         read = {subnet['id'] for subnet in known.subnets}
         subnets = client.find(

@@ -113,25 +113,14 @@ def require_own_neutron(
             "this region's Neutron."))
 
 
-def confirm_absence(
-    context: nova_context.RequestContext, client: port_client.PortClient,
-    server: 'objects.Instance', port_ids: abc.Iterable[str],
-    listed: abc.Iterable[port_demand.Port] = (),
-) -> list[port_demand.Port]:
-    """Ask for each of the ports that a listing of the server's ports lacks.
-
-    :returns: those that have only lost their device id, and are still bound.
-    """
-    shown = list(filter(None, map(client.port, sorted(port_ids))))
+def require_whole_listing(
+    server: 'objects.Instance', shown: abc.Sequence[port_demand.Port],
+) -> None:
+    """:param shown: the ports that its listing lacked, asked for by id."""
     if any(map(_hides_binding, shown)):
         _refuse_non_admin()
     if any(port['device_id'] == server.uuid for port in shown):
         refuse(_("its listing of a server's ports is incomplete."))
-    require_own_neutron(context, client, [server], [*listed, *shown])
-    cached = {vif['id'] for vif in server.get_network_info()}
-    return [
-        port for port in shown
-        if port['id'] in cached and port_demand.is_disowned(port, server.host)]
 
 
 def require_admin(client: port_client.PortClient) -> None:

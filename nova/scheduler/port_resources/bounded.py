@@ -11,6 +11,7 @@ host.
 import collections
 from collections import abc
 import copy
+import dataclasses
 import math
 import typing as ty
 
@@ -20,11 +21,14 @@ import nova.conf
 from nova import context as nova_context
 from nova import exception
 from nova import objects
+from nova.port_resources import assign
 from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
+from nova.port_resources import links as port_links
 from nova.scheduler.client.port_resources import api as placement_api
-from nova.scheduler.client.port_resources import packing
+from nova.scheduler.client.port_resources import providers as link_providers
 from nova.scheduler.client import report
+from nova.scheduler.port_resources import packing
 from nova.scheduler.port_resources import segments as segment_candidates
 from nova.scheduler import shared_disk_candidates
 from nova.scheduler import utils as scheduler_utils
@@ -38,6 +42,8 @@ Json = packing.Json
 MAX_QUERY_BYTES = 7900
 # How many hosts are enough to weigh, when the limit has cut the answer short.
 ENOUGH_HOSTS = 50
+# The hosts share the search's patience, but each gets this part of it.
+LEAST_SHARE = 20
 
 # Upstream's key for the group without a suffix, which its types leave out.
 _MAIN_GROUP: ty.Any = None
@@ -50,7 +56,7 @@ def get(
 ) -> ty.Any:
     """Answer as the client's ``get_allocation_candidates`` does."""
     ports = _Ports(query, choices) if spec.maps_requested_resources else None
-    if not ports or (len(ports.groups_by_port) < 2 and not choices):
+    if not ports or (len(ports.demands) < 2 and not choices):
         return shared_disk_candidates.get(client, context, query)
 
     answer = shared_disk_candidates.get(client, context, ports.rest())
@@ -92,16 +98,18 @@ class _Hosts:
     """The provider summaries of one answer."""
 
     def __init__(self, summaries: abc.Mapping[str, Json]) -> None:
-        self.summaries = summaries
+        self._summaries = summaries
         self._trees: dict[str, dict[str, Json]] = collections.defaultdict(dict)
         for provider, summary in summaries.items():
             self._trees[summary['root_provider_uuid']][provider] = summary
 
-    def tree_of(self, candidate: Json) -> dict[str, Json]:
-        tree: dict[str, Json] = {}
-        for provider in candidate['allocations']:
-            tree |= self._trees[self.summaries[provider]['root_provider_uuid']]
-        return tree
+    def links_of(self, candidate: Json) -> list[port_links.Link]:
+        roots = dict.fromkeys(
+            self._summaries[provider]['root_provider_uuid']
+            for provider in candidate['allocations'])
+        return [
+            link for root in roots
+            for link in link_providers.from_summaries(self._trees[root])]
 
 
 class _Ports:
@@ -113,16 +121,18 @@ class _Ports:
     ) -> None:
         self._query = query
         self._choices = {each.group.requester_id: each for each in choices}
-        self._groups: dict[str, objects.RequestGroup] = {
-            id_: group for id_, group in query._rg_by_id.items()
-            if id_ and group.resources and
-            group.resources.keys() <= port_demand.NETWORK_CLASSES}
+        self._groups = {
+            id_: port_demand.Group(
+                id_, group.resources, frozenset(group.required_traits))
+            for id_, group in query._rg_by_id.items()
+            if id_ and _is_a_ports(group)}
         subtrees = [
             [id_ for id_ in ids if id_ in self._groups]
             for ids in query._same_subtree]
         alone = self._groups.keys() - set[str]().union(*subtrees)
-        self.groups_by_port = [
-            [self._groups[id_] for id_ in ids]
+        self.demands = [
+            port_demand.PortDemand(
+                ids[0], tuple(self._groups[id_] for id_ in ids), tuple(ids))
             for ids in [*subtrees, *([id_] for id_ in sorted(alone))] if ids]
 
     def rest(
@@ -144,25 +154,34 @@ class _Ports:
 
     def combinations(self, hosts: _Hosts, base: Json) -> int:
         """How many Placement would go through, to add the ports to a base."""
-        return math.prod(map(len, self._options(hosts.tree_of(base)).values()))
+        links = hosts.links_of(base)
+        return math.prod(
+            sum(link.has_room_for(group) for link in links)
+            for group in self._groups.values())
 
-    def pack(self, hosts: _Hosts, bases: abc.Iterable[Json]) -> list[Json]:
+    def pack(self, hosts: _Hosts, bases: abc.Sequence[Json]) -> list[Json]:
         packed: list[Json] = []
         for base in bases:
-            tree = hosts.tree_of(base)
-            options = self._options(tree)
-            for id_, choice in self._choices.items():
-                trait = choice.first_reached(
-                    summary['traits'] for summary in tree.values())
-                options[id_] = [
-                    link for link in options[id_]
-                    if trait in tree[link]['traits']]
+            links = hosts.links_of(base)
+            needs = [
+                assign.Need(demand.only(
+                    self._on_segment(group, links) for group in demand.groups))
+                for demand in self.demands]
             if candidate := packing.Packer(
-                base, tree, self.groups_by_port, options,
-                isolate=self._query.group_policy == 'isolate',
+                base, needs, links, self._query.group_policy == 'isolate',
+                assign.PATIENCE // min(len(bases), LEAST_SHARE),
             ).pack():
                 packed.append(candidate)
         return packed
+
+    def _on_segment(
+        self, group: port_demand.Group, links: abc.Iterable[port_links.Link],
+    ) -> port_demand.Group:
+        if group.id not in self._choices:
+            return group
+        trait = self._choices[group.id].first_reached(
+            link.traits for link in links)
+        return dataclasses.replace(group, traits=group.traits | {trait})
 
     def roots(
         self, context: nova_context.RequestContext,
@@ -178,7 +197,7 @@ class _Ports:
         placement = placement_api.Placement(context, client)
         found: set[str] = set()
         for segment in segments or [None]:
-            if traits := group.required_traits.union(filter(None, [segment])):
+            if traits := group.traits.union(filter(None, [segment])):
                 filters['required'] = ','.join(sorted(traits))
             try:
                 found.update(
@@ -192,9 +211,10 @@ class _Ports:
                 LOG.warning('Cannot look for more hosts: %s', outage)
         return found
 
-    def _options(self, tree: abc.Mapping[str, Json]) -> dict[str, list[str]]:
-        return {
-            id_: [
-                provider for provider, summary in tree.items()
-                if packing.has_room(summary, group)]
-            for id_, group in self._groups.items()}
+
+def _is_a_ports(group: 'objects.RequestGroup') -> bool:
+    """A flavor's group that asks for no more than a port can counts too."""
+    return bool(
+        group.resources and
+        group.resources.keys() <= port_demand.NETWORK_CLASSES and
+        not (group.forbidden_traits or group.aggregates))

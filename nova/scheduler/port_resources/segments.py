@@ -20,7 +20,6 @@ from nova.network.port_resources import segments as port_segments
 from nova import objects
 from nova.port_resources import demand as port_demand
 from nova.scheduler.client import report
-from nova.scheduler import utils as scheduler_utils
 
 LOG = logging.getLogger(__name__)
 
@@ -41,17 +40,6 @@ class Choice:
         return (
             port_segments.first_reached(self.traits, reached) or
             self.traits[0])
-
-
-def widen(
-    context: nova_context.RequestContext, request_spec: 'objects.RequestSpec',
-    query: scheduler_utils.ResourceRequest,
-) -> list[Choice]:
-    """Let the query match links on any segment that a port could use.
-
-    This changes the spec's request groups in place, which the query shares.
-    """
-    return _loosen_groups(context, request_spec)
 
 
 def keep_bindable(
@@ -80,7 +68,7 @@ def match_allocation(
     request_spec: 'objects.RequestSpec', allocation: abc.Iterable[str],
 ) -> None:
     """Make the groups ask for the links that an allocation already holds."""
-    choices = _loosen_groups(context, request_spec)
+    choices = widen(context, request_spec)
     if choices:
         links = [
             report_client.get_provider_traits(context, provider).traits
@@ -89,13 +77,14 @@ def match_allocation(
             choice.group.required_traits.add(choice.first_reached(links))
 
 
-def _loosen_groups(
+def widen(
     context: nova_context.RequestContext, request_spec: 'objects.RequestSpec',
 ) -> list[Choice]:
     """Correct each group's physical network trait, in place.
 
     A group with one possible segment requires that segment's trait. One with
-    several requires none, and is returned as a ``Choice``.
+    several requires none, and is returned as a ``Choice``. The scheduler's
+    query shares the groups, and so matches links on any of their segments.
     """
     if not request_spec.maps_requested_resources:
         return []

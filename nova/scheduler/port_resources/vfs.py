@@ -7,6 +7,7 @@ So names are read after weighing, and only for the best few hosts.
 """
 
 from collections import abc
+import dataclasses
 import enum
 import typing as ty
 
@@ -20,12 +21,13 @@ import nova.conf
 from nova import context as nova_context
 from nova import exception
 from nova.network import model
-from nova.network.port_resources import vf_binding
-from nova.network.port_resources import vf_supply
 from nova import objects
 from nova.port_resources import demand as port_demand
-from nova.scheduler.client.port_resources import packing
+from nova.port_resources import links as port_links
+from nova.port_resources import vf_supply
+from nova.port_resources import vnic as port_vnic
 from nova.scheduler.client import report
+from nova.scheduler.port_resources import packing
 
 if ty.TYPE_CHECKING:
     from nova.scheduler import host_manager
@@ -41,9 +43,8 @@ _VNIC_TYPE_OF_TRAIT = {
     for vnic_type in model.VNIC_TYPES_SRIOV}
 
 # The SR-IOV ports with bandwidth, by the id of their group.
-_Ports = abc.Mapping[str, vf_binding.Port]
+_Ports = abc.Mapping[str, port_vnic.Vnic]
 
-_Result = ty.TypeVar('_Result')
 
 
 class _Fit(enum.Enum):
@@ -102,7 +103,7 @@ def _sriov_ports(
     if 'requested_resources' not in request_spec:
         return {}
     by_traits = {
-        group.requester_id: vf_binding.Port(
+        group.requester_id: port_vnic.Vnic(
             _VNIC_TYPE_OF_TRAIT[trait], physnet_traits=frozenset(
                 name for name in group.required_traits
                 if name.startswith(port_demand.PHYSNET_TRAIT_PREFIX)))
@@ -149,40 +150,26 @@ def _narrow_candidates(
             'Cannot tell which PFs of %s have a free VF: %s', host.host, error)
         return _Fit.UNKNOWN
 
-    links = {
-        provider['uuid']: link for provider in providers
-        if (link := vf_binding.Link.from_name(provider['name']))}
+    names = {provider['uuid']: provider['name'] for provider in providers}
+    links = port_links.named(names)
     # A VF's switchdev mode matters only if the ports' binding profiles could
     # be read, so skip the database otherwise.
     know_profiles = any(port.switchdev is not None for port in ports.values())
-    devices = _in_cell(context, host, _devices) if know_profiles else []
+    devices = _devices(context, host) if know_profiles else []
     if devices is None:
         return _Fit.UNKNOWN
-    supply = vf_supply.Supply(_pools(host), devices)
-
-    def bookings(mappings: packing.Mappings) -> list[vf_supply.Booking]:
-        return [
-            (port, links[provider]) for group, port in ports.items()
-            for provider in mappings.get(group, ()) if provider in links]
-
-    def can_bind(mappings: packing.Mappings) -> bool:
-        return all(supply.can_bind(*each) for each in bookings(mappings))
-
-    def fits(mappings: packing.Mappings) -> bool:
-        return can_bind(mappings) and supply.fits(bookings(mappings))
-
-    def fits_by_name(mappings: packing.Mappings) -> bool:
-        return fits(mappings) and not any(
-            port.takes_vf and supply.is_unnamed(link)
-            for port, link in bookings(mappings))
-
-    for fit, check in (
-        (_Fit.YES, fits_by_name), (_Fit.UNNAMED, fits), (_Fit.NO, can_bind),
+    supply = vf_supply.Supply.of(_pools(host), devices)
+    for fit, view in (
+        (_Fit.YES, dataclasses.replace(supply, needs_names=True)),
+        (_Fit.UNNAMED, supply),
+        (_Fit.NO, dataclasses.replace(supply, counts_vfs=False)),
     ):
         candidates = [
-            each for each in host.allocation_candidates
-            if check(each['mappings'])
-        ] or packing.repacked(host.allocation_candidates, check)
+            each for each in host.allocation_candidates if view.fits(
+                (vnic, links[provider]) for group, vnic in ports.items()
+                for provider in each['mappings'].get(group, ())
+                if provider in links)
+        ] or packing.repacked(host.allocation_candidates, view, ports, names)
         if candidates:
             LOG.debug('Whether %s has the VFs: %s', host.host, fit.name)
             host.allocation_candidates = candidates
@@ -191,19 +178,15 @@ def _narrow_candidates(
     return _Fit.CANNOT_BIND
 
 
-def _in_cell(
-    context: nova_context.RequestContext, host: 'host_manager.HostState',
-    ask: abc.Callable[..., _Result],
-) -> _Result | None:
-    """Ask about a host in its cell. None if that fails, which is logged."""
-    cell = objects.CellMapping.get_by_uuid(context, host.cell_uuid)
-    [answer] = nova_context.scatter_gather_single_cell(
-        context, cell, ask, host).values()
-    return None if nova_context.is_cell_failure_sentinel(answer) else answer
-
-
 def _devices(
     context: nova_context.RequestContext, host: 'host_manager.HostState',
-) -> 'abc.Iterable[objects.PciDevice]':
-    node = objects.ComputeNode.get_by_uuid(context, host.uuid)
-    return objects.PciDeviceList.get_by_compute_node(context, node.id)
+) -> 'abc.Iterable[objects.PciDevice] | None':
+    """None if the host's cell does not answer, which is logged."""
+    def read(in_cell: nova_context.RequestContext) -> 'objects.PciDeviceList':
+        node = objects.ComputeNode.get_by_uuid(in_cell, host.uuid)
+        return objects.PciDeviceList.get_by_compute_node(in_cell, node.id)
+
+    cell = objects.CellMapping.get_by_uuid(context, host.cell_uuid)
+    [answer] = nova_context.scatter_gather_single_cell(
+        context, cell, read).values()
+    return None if nova_context.is_cell_failure_sentinel(answer) else answer

@@ -10,16 +10,13 @@ import os
 import time
 import uuid
 
-import testtools
-
 from qos_lab import cloud
 from qos_lab.tests.cloud import base
 
-_SIZES = [int(n) for n in os.environ.get('POLICY_SCALE_PORTS', '').split()]
+_SIZES = [int(n) for n in os.environ.get('POLICY_SCALE_PORTS', '3').split()]
 _HOST = 'compute1'
 
 
-@testtools.skipUnless(_SIZES, 'POLICY_SCALE_PORTS is not set')
 class PolicyScaleTest(base.LabTestCase):
     def test_a_network_of_any_size_takes_one_placement_write(self):
         network = self.cloud.create_network()

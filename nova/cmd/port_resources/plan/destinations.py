@@ -17,17 +17,18 @@ from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources.plan import request as plan_request
 from nova.cmd.port_resources.plan import room as free_room
 from nova.i18n import _
-from nova.network import model
-from nova.network.port_resources import vf_binding
-from nova.network.port_resources import vf_supply
 from nova import objects
 from nova.pci import pf_pins
 from nova.port_resources import demand as port_demand
+from nova.port_resources import errors
+from nova.port_resources import links as port_links
+from nova.port_resources import vf_supply
+from nova.port_resources import vnic as port_vnic
 from nova.scheduler.client.port_resources import api as placement_api
-from nova.scheduler.client.port_resources import packing
 from nova.scheduler import filters
 from nova.scheduler import host_manager
 from nova.scheduler.port_resources import bounded
+from nova.scheduler.port_resources import packing
 from nova.scheduler.port_resources import segments as segment_candidates
 
 Blocker = free_room.Blocker
@@ -82,7 +83,7 @@ class Destinations:
         """
         hosts = self._plausible(request, blockers)
         if fullest_first:
-            hosts.sort(key=lambda h: self._room.slack(h.uuid, request.needs))
+            hosts.sort(key=lambda h: self._room.slack(h.uuid, request.asks))
         else:
             hosts = [
                 weighed.obj for weighed in
@@ -113,7 +114,7 @@ class Destinations:
             if self._hosts[host.host].state != cloud_module.UP:
                 found = [Blocker(_('the host is down or disabled'))]
             else:
-                found = self._room.lacks(host.uuid, request.needs)
+                found = self._room.lacks(host.uuid, request.asks)
             if not found and host.uuid not in allowed:
                 found = [Blocker(_(
                     "the host is outside the server's zone, aggregates or "
@@ -143,9 +144,7 @@ class Destinations:
     ) -> Destination | set[Blocker]:
         blockers = Blockers()
         candidates = self._candidates(request, host.uuid)
-        for candidate in packing.repacked(
-            candidates, functools.partial(self._has_room, request, host),
-        ) or candidates:
+        for candidate in self._repacked(request, host, candidates):
             if short := self._room.short_of(
                 placement_api.to_amounts(candidate['allocations']),
             ):
@@ -180,30 +179,20 @@ class Destinations:
         return segment_candidates.keep_bindable(
             request.choices, candidates, summaries)
 
-    def _has_room(
+    def _repacked(
         self, request: plan_request.Request, host: HostState,
-        mappings: packing.Mappings,
-    ) -> bool:
-        """Whether the earlier moves have left room and VFs on those links."""
-        amounts, bookings = port_demand.Amounts(), []
-        for port in request.ports.values():
-            demand = port_demand.PortDemand.from_port(port).mapped_to(
-                {group: found[0] for group, found in mappings.items()})
-            amounts += demand.amounts
-            group = demand.bandwidth_group
-            if group and group.provider and (
-                port.get('binding:vnic_type') in model.VNIC_TYPES_SRIOV
-            ) and (link := self._link(host, group.provider)):
-                bookings.append((vf_binding.Port.from_port(port), link))
-        return not self._room.short_of(amounts) and (
-            not bookings or self._supply(host).fits(bookings))
-
-    def _link(self, host: HostState, provider: str) -> vf_binding.Link | None:
-        return vf_binding.Link.from_name(
-            self._provider_names(host.uuid)[provider])
+        candidates: list[Candidate],
+    ) -> list[Candidate]:
+        """Pack into the room and the VFs that the earlier moves have left."""
+        vnics = _sriov_ports(request)
+        return candidates and packing.repacked(
+            candidates, self._supply(host) if vnics else None,
+            dict(vnics.values()),
+            self._provider_names(host.uuid) if vnics else {}, self._room.taken,
+        ) or candidates
 
     def _supply(self, host: HostState) -> vf_supply.Supply:
-        return vf_supply.Supply(
+        return vf_supply.Supply.of(
             host.pci_stats.pools, self._devices(host.host, host.uuid))
 
     def _pin_devices(
@@ -214,20 +203,16 @@ class Destinations:
         """
         mapping = spec.get_request_group_mapping()
         requests = spec.pci_requests.requests
-        for each in requests:
-            port = request.ports.get(each.requester_id)
-            group = port and (
-                port_demand.PortDemand.from_port(port).bandwidth_group)
-            if not (port and group and group.id in mapping):
-                continue
-            link = self._link(host, mapping[group.id][0])
-            vf_port = vf_binding.Port.from_port(port)
-            supply = self._supply(host)
-            if not (link and supply.can_bind(vf_port, link)):
+        if vnics := _sriov_ports(request):
+            links = port_links.named(self._provider_names(host.uuid))
+            try:
+                pf_pins.pin_to_links(requests, {
+                    port_id: (vnic, links[mapping[group][0]])
+                    for port_id, (group, vnic) in vnics.items()
+                }, self._supply(host))
+            except errors.CannotBind as error:
                 return Blocker(
-                    _('no link with room can bind it'), 'VF', port['id'])
-            if vf_port.takes_vf:
-                pf_pins.pin_to_any(each, supply.pins(vf_port, link))
+                    _('no link with room can bind it'), 'VF', error.port_id)
         # One more each time, to learn which is the first without a device.
         requests = pf_pins.pinned_first(requests)
         for count, each in enumerate(requests, 1):
@@ -253,6 +238,16 @@ class Destinations:
         context = self._hosts[host].context
         return list(objects.PciDeviceList.get_by_compute_node(
             context, objects.ComputeNode.get_by_uuid(context, node).id))
+
+
+def _sriov_ports(
+    request: plan_request.Request,
+) -> dict[str, tuple[str, port_vnic.Vnic]]:
+    """By port id, those that have bandwidth, with the id of that group."""
+    return {
+        port_id: (group.id, vnic) for port_id, port in request.ports.items()
+        if (vnic := port_vnic.Vnic.from_port(port)).is_sriov and
+        (group := port_demand.PortDemand.from_port(port).bandwidth_group)}
 
 
 def _too_little(

@@ -42,7 +42,7 @@ class Step:
 
 
 @dataclasses.dataclass
-class Plan:
+class MovePlan:
     steps: list[Step] = dataclasses.field(default_factory=list)
     # The links that stay over-booked, each with what it would still lack.
     remaining: list[tuple[over_booked_links.OverBooked, int]] = (
@@ -82,8 +82,8 @@ class _Server:
         if request is None:
             return ()
         guaranteed = sum(
-            sum(need.resources.values()) for need in request.needs
-            if need.port)
+            sum(ask.resources.values()) for ask in request.asks
+            if ask.port)
         return (
             guaranteed, len(request.spec.pci_requests.requests),
             self._instance.memory_mb, self._instance.vcpus)
@@ -103,31 +103,31 @@ class _Server:
         return Step(self._instance, blockers=blockers)
 
 
-def drain(cloud: cloud_module.Cloud, host: cloud_module.Host) -> Plan:
+def drain(cloud: cloud_module.Cloud, host: cloud_module.Host) -> MovePlan:
     servers = sorted(
         (_Server(cloud, host, instance) for instance in output.with_progress(
             _servers_on(host), _('Reading server'))),
         key=operator.attrgetter('size'), reverse=True)
 
-    def attempt(fullest_first: bool) -> Plan:
+    def attempt(fullest_first: bool) -> MovePlan:
         hosts = plan_destinations.Destinations(cloud)
-        return Plan([
+        return MovePlan([
             server.place(hosts, fullest_first)
             for server in output.with_progress(servers, _('Placing server'))])
 
     return _better(attempt, lambda plan: len(plan.blocked))
 
 
-def clear_over_booked(cloud: cloud_module.Cloud) -> Plan:
+def clear_over_booked(cloud: cloud_module.Cloud) -> MovePlan:
     by_host = [
         (host, [link for _host, link in found]) for host, found in
         itertools.groupby(
             over_booked.find(cloud, cloud.hosts()), operator.itemgetter(0))]
     if not by_host:
-        return Plan()
+        return MovePlan()
 
-    def attempt(fullest_first: bool) -> Plan:
-        hosts, plan = plan_destinations.Destinations(cloud), Plan()
+    def attempt(fullest_first: bool) -> MovePlan:
+        hosts, plan = plan_destinations.Destinations(cloud), MovePlan()
 
         def place(host: cloud_module.Host, server: 'objects.Instance') -> Step:
             return _Server(cloud, host, server).place(hosts, fullest_first)
@@ -140,7 +140,7 @@ def clear_over_booked(cloud: cloud_module.Cloud) -> Plan:
 
 
 def _relieve(
-    plan: Plan, host: cloud_module.Host,
+    plan: MovePlan, host: cloud_module.Host,
     links: abc.Sequence[over_booked_links.OverBooked],
     place: abc.Callable[['objects.Instance'], Step],
 ) -> None:
@@ -175,8 +175,9 @@ def _relieve(
 
 
 def _better(
-    attempt: abc.Callable[[bool], Plan], flaws: abc.Callable[[Plan], int],
-) -> Plan:
+    attempt: abc.Callable[[bool], MovePlan],
+    flaws: abc.Callable[[MovePlan], int],
+) -> MovePlan:
     """Follow the weighers, unless tighter packing makes more servers fit."""
     weighed = attempt(False)
     if not (flaws(weighed) and len(weighed.blocked) < len(weighed.steps)):

@@ -33,7 +33,7 @@ _NOT_FORESEEN = (
 )
 
 
-def build(plan: planner.Plan) -> dict[str, ty.Any]:
+def build(plan: planner.MovePlan) -> dict[str, ty.Any]:
     return {
         'moves': [
             {**_server(step), 'destination': step.destination,

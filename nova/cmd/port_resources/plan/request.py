@@ -33,7 +33,7 @@ class Request:
     choices: abc.Sequence[segment_candidates.Choice]
     ports: abc.Mapping[str, port_demand.Port]
     # The ports' needs come first.
-    needs: abc.Sequence[free_room.Need]
+    asks: abc.Sequence[free_room.Ask]
     # The id of each request group's port.
     port_of_group: abc.Mapping[str, str]
 
@@ -53,9 +53,9 @@ def read(
         request_filter.process_reqspec(context, spec)
         query = scheduler_utils.resources_from_request_spec(
             context, spec, _NO_HOST_MANAGER)
-        choices = segment_candidates.widen(context, spec, query)
+        choices = segment_candidates.widen(context, spec)
 
-    needs, port_of_group = [], {}
+    asks, port_of_group = [], {}
     others = {
         name: amount for name, amount in query.merged_resources().items()
         if name not in port_demand.NETWORK_CLASSES}
@@ -63,12 +63,12 @@ def read(
         groups = port_demand.PortDemand.from_port(port).groups
         for group in groups:
             port_of_group[group.id] = id_
-        needs += [
-            free_room.Need(group.resources, group.traits, id_, segments[id_])
+        asks += [
+            free_room.Ask(group.resources, group.traits, id_, segments[id_])
             for group in groups
-        ] or [free_room.Need({}, port=id_, segments=segments[id_])]
+        ] or [free_room.Ask({}, port=id_, segments=segments[id_])]
     return Request(
-        server, spec, query, choices, ports, [*needs, free_room.Need(others)],
+        server, spec, query, choices, ports, [*asks, free_room.Ask(others)],
         port_of_group)
 
 

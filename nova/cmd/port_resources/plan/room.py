@@ -34,7 +34,7 @@ class Blocker:
 
 
 @dataclasses.dataclass(frozen=True)
-class Need:
+class Ask:
     """What a port's group, or the flavor, needs of a host."""
 
     resources: abc.Mapping[str, int]
@@ -47,6 +47,7 @@ class Need:
 class Room:
     def __init__(self, placement: placement_api.Placement) -> None:
         self._placement = placement
+        self.taken = port_demand.Amounts()
         self._free: dict[port_demand.Slot, int] = {}
         self._traits: dict[str, frozenset[str]] = {}
         self._trees: dict[str, list[str]] = collections.defaultdict(list)
@@ -68,55 +69,56 @@ class Room:
             for key, value in parse.parse_qsl(query.to_querystring())
             if key in _HOST_PARAMETERS))
 
-    def lacks(self, node: str, needs: abc.Iterable[Need]) -> list[Blocker]:
+    def lacks(self, node: str, asks: abc.Iterable[Ask]) -> list[Blocker]:
         """What rules the node out for certain."""
         if node not in self._with_memory:
             return [too_little(orc.MEMORY_MB)]
         found = []
         asked: collections.Counter[abc.Hashable] = collections.Counter()
-        for need in needs:
-            if self._misses_segments(node, need):
+        for ask in asks:
+            if self._misses_segments(node, ask):
                 found.append(Blocker(
                     _('the host has no link to its segment'), 'segment',
-                    need.port))
+                    ask.port))
                 continue
-            for name, amount in need.resources.items():
-                free = self._free_for(node, need, name)
-                key = need.traits, need.segments, name
+            for name, amount in ask.resources.items():
+                free = self._free_for(node, ask, name)
+                key = ask.traits, ask.segments, name
                 asked[key] += amount
                 if not free and name != orc.DISK_GB:  # It may use a pool.
                     found.append(Blocker(
-                        _('the host has no provider for it'), name, need.port))
+                        _('the host has no provider for it'), name, ask.port))
                 elif free and (amount > max(free) or asked[key] > sum(free)):
-                    found.append(too_little(name, need.port))
+                    found.append(too_little(name, ask.port))
         return found
 
-    def slack(self, node: str, needs: abc.Iterable[Need]) -> list[int]:
+    def slack(self, node: str, asks: abc.Iterable[Ask]) -> list[int]:
         """For each amount, what the fullest provider that has it has free."""
         return [
-            min((free for free in self._free_for(node, need, name)
+            min((free for free in self._free_for(node, ask, name)
                  if free >= amount), default=0)
-            for need in needs for name, amount in need.resources.items()]
+            for ask in asks for name, amount in ask.resources.items()]
 
     def short_of(self, amounts: port_demand.Amounts) -> list[port_demand.Slot]:
         return [slot for slot, n in amounts.items() if n > self._free[slot]]
 
     def take(self, amounts: port_demand.Amounts) -> None:
+        self.taken += amounts
         for slot, amount in amounts.items():
             self._free[slot] -= amount
 
-    def _misses_segments(self, node: str, need: Need) -> bool:
+    def _misses_segments(self, node: str, ask: Ask) -> bool:
         """Only a host that reports links, as others do, can be known to."""
         reached = self._link_traits[node]
         return bool(
-            reached and reached.isdisjoint(need.segments) and
-            self._reported.intersection(need.segments) and
-            port_demand.TUNNEL_TRAIT not in need.segments)
+            reached and reached.isdisjoint(ask.segments) and
+            self._reported.intersection(ask.segments) and
+            port_demand.TUNNEL_TRAIT not in ask.segments)
 
-    def _free_for(self, node: str, need: Need, name: str) -> list[int]:
-        traits = need.traits
+    def _free_for(self, node: str, ask: Ask, name: str) -> list[int]:
+        traits = ask.traits
         segment = port_segments.first_reached(
-            need.segments, self._link_traits[node])
+            ask.segments, self._link_traits[node])
         if segment and port_segments.link_traits(traits):
             traits = traits - port_segments.link_traits(traits) | {segment}
         slots = (

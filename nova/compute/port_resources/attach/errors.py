@@ -64,7 +64,7 @@ def is_for_tenant(error: Exception) -> bool:
 
 def refusal(
     server_id: str, demand: port_demand.PortDemand,
-    causes: abc.Iterable[errors.Cause], port: port_demand.Port | None = None,
+    causes: abc.Iterable[errors.Cause], port: port_demand.Port,
 ) -> exception.Invalid:
     """Build the error for a port that does not fit on the host.
 
@@ -76,7 +76,7 @@ def refusal(
         if errors.Cause.NO_FREE_VF in causes
         else exception.InterfaceAttachResourceAllocationFailed)
     details = {}
-    if port and _LACK_OF_ROOM.issuperset(causes):
+    if _LACK_OF_ROOM.issuperset(causes):
         details[_PORT_KEY] = {key: port.get(key) for key in _PORT_FIELDS}
     return kind(_('%(opening)s of %(port)s: %(causes)s.') % {
         'opening': kind(instance_uuid=server_id).format_message(),

@@ -47,7 +47,7 @@ class InterfaceAttach:
         self, host: local_server.Host, context: nova_context.RequestContext,
         instance: 'objects.Instance', network_id: str | None,
         port_id: str | None, address: str | None, tag: str | None,
-        limits: project_limits.ByClass | None = None,
+        limits: project_limits.ByClass | None,
     ) -> None:
         """:param limits: the project's, if the cloud has unified limits."""
         self._limits = None if limits is None else (

@@ -16,9 +16,10 @@ from nova.network import model
 from nova.network.port_resources import journal
 from nova import objects
 from nova.objects import fields
-from nova.pci import pf_pins
 from nova.port_resources import amounts as allocation_amounts
 from nova.port_resources import demand as port_demand
+from nova.port_resources import links as port_links
+from nova.port_resources import vnic as port_vnic
 
 
 class Kind(enum.Enum):
@@ -83,9 +84,8 @@ def at_stake(state: server_state.ServerState) -> frozenset[str]:
     port with a journal record needs no second pass, because the record proves
     that an operation was cut short.
     """
-    recorded = {pending.subject for pending in state.pending}
     departed = state.lost_port_ids | (
-        state.departed_port_ids & state.plugged_port_ids - recorded)
+        state.ports.gone & state.ports.plugged - state.ports.busy)
     return frozenset((
         *departed, *(device.address for device in orphaned_devices(state)),
         *(f.port for f in _interfaces(state)
@@ -115,25 +115,22 @@ def implausible_loss(
 def wrong_pfs(
     state: server_state.ServerState, provider_names: abc.Mapping[str, str],
 ) -> abc.Iterator[Finding]:
-    pfs = pf_pins.pfs_by_provider(
-        {'uuid': uuid, 'name': name} for uuid, name in provider_names.items())
+    pfs = {
+        link.id: link.pf for link in port_links.named(provider_names).values()
+        if link.pf}
     offloaded = {
         port['id'] for port in state.ports
         if port.get('binding:vif_type') == model.VIF_TYPE_OVS}
-    for demand in state.demands:
+    for demand in state.ports.demands:
         link, device = demand.bandwidth_group, state.device_of(demand.port_id)
         if link and link.provider in pfs and device:
-            booked, parent = pfs[link.provider], parent_of(device)
+            booked, parent = pfs[link.provider], port_vnic.parent_of(device)
             if demand.port_id in offloaded:
                 parent = 'a bridge'
             if parent not in (None, booked):
                 yield Finding(
                     Kind.WRONG_PF, demand.port_id, link.provider,
                     device.address, wanted=booked, held=parent)
-
-
-def parent_of(device: 'objects.PciDevice') -> str | None:
-    return device.extra_info.get(pf_pins.TAG)
 
 
 def _no_allocation(state: server_state.ServerState) -> abc.Iterator[Finding]:
@@ -167,9 +164,10 @@ def _ports_in(
     state: server_state.ServerState, slot: port_demand.Slot,
 ) -> str | None:
     """Name the ports that request the slot, or else that last held it."""
-    ports = [d.port_id for d in state.demands if slot in d.amounts] or [
+    demands = state.ports.demands
+    ports = [d.port_id for d in demands if slot in d.amounts] or [
         vif['id'] for vif in state.instance.get_network_info()
-        if vif['id'] in state.departed_port_ids and
+        if vif['id'] in state.ports.gone and
         slot.provider in port_demand.providers_in(vif['profile'])]
     return ','.join(sorted(ports)) or None
 
@@ -180,8 +178,8 @@ def _flavor_amounts(state: server_state.ServerState) -> abc.Iterator[Finding]:
     for names in ((orc.VCPU, orc.PCPU), (orc.MEMORY_MB,), (orc.DISK_GB,)):
         wanted = sum(state.flavor_resources.get(name, 0) for name in names)
         slots = [slot for slot in amounts if slot.resource_class in names]
-        if orc.DISK_GB in names and len(slots) == 1 and not holds_compute(
-            amounts, slots[0].provider,
+        if orc.DISK_GB in names and len(slots) == 1 and (
+            slots[0].provider not in allocation_amounts.nodes(amounts)
         ):
             home = slots[0].provider  # A pool that shares its disk.
         else:
@@ -199,12 +197,8 @@ def _home(state: server_state.ServerState, resource_class: str) -> str:
     return state.node_id
 
 
-def holds_compute(amounts: port_demand.Amounts, provider: str) -> bool:
-    return provider in allocation_amounts.nodes(amounts)
-
-
 def _unmapped(state: server_state.ServerState) -> abc.Iterator[Finding]:
-    for demand in state.demands:
+    for demand in state.ports.demands:
         for group in demand.unmapped_groups:
             for name, amount in sorted(group.resources.items()):
                 yield Finding(
@@ -212,20 +206,20 @@ def _unmapped(state: server_state.ServerState) -> abc.Iterator[Finding]:
 
 
 def _interfaces(state: server_state.ServerState) -> abc.Iterator[Finding]:
-    for pending in state.pending:
+    for pending in state.ports.pending:
         is_port = pending.kind is not journal.Kind.CREATE
         yield Finding(
             Kind.UNFINISHED, pending.subject if is_port else None,
             resource=pending.kind.value)
-    busy = {pending.subject for pending in state.pending}
-    cached, plugged = state.cached_port_ids, state.plugged_port_ids
-    for port_id in sorted(state.departed_port_ids & cached - busy):
+    busy = state.ports.busy
+    cached, plugged = state.ports.cached, state.ports.plugged
+    for port_id in sorted(state.ports.gone & cached - busy):
         yield Finding(Kind.STALE_VIF, port_id)
     for port in state.ports:
         port_id = port['id']
         if port_id in busy:
             continue
-        if port_id in state.bindingless_port_ids:
+        if port_id in state.ports.bindingless:
             yield Finding(Kind.NO_BINDING, port_id)
         elif port_id in plugged and port.get('device_id') and (
             port['binding:host_id'] != state.instance.host
@@ -234,7 +228,7 @@ def _interfaces(state: server_state.ServerState) -> abc.Iterator[Finding]:
                 Kind.WRONG_HOST, port_id, wanted=state.instance.host,
                 held=port['binding:host_id'] or None)
         elif not port.get('binding:host_id'):
-            if port_id in state.unbound_port_ids - plugged:
+            if port_id in state.ports.unusable - plugged:
                 yield Finding(Kind.STALE_VIF, port_id)
         elif port_id in plugged:
             if port_id not in cached:
@@ -243,7 +237,7 @@ def _interfaces(state: server_state.ServerState) -> abc.Iterator[Finding]:
             # Stock Nova leaves this behind when an attach cannot bind.
             # Very old servers have working ports, but no rows at all.
             if port_id not in cached or (
-                plugged and port_id in state.unbound_port_ids
+                plugged and port_id in state.ports.unusable
             ):
                 yield Finding(Kind.FAILED_BIND, port_id)
         elif port_id not in cached:
@@ -268,7 +262,7 @@ def _devices(state: server_state.ServerState) -> abc.Iterator[Finding]:
     requested = {request.request_id for request in state.pci_requests}
     for device in state.devices:
         port_id = in_use.get(device.id)
-        if port_id in state.plugged_port_ids and (
+        if port_id in state.ports.plugged and (
             device.request_id not in requested
         ):
             yield Finding(
@@ -277,7 +271,7 @@ def _devices(state: server_state.ServerState) -> abc.Iterator[Finding]:
 
 def unclaimed_addresses(state: server_state.ServerState) -> dict[str, str]:
     """The devices that attached ports use, and the server does not hold."""
-    attached = state.plugged_port_ids - {p.subject for p in state.pending}
+    attached = state.ports.plugged - state.ports.busy
     return {
         port['id']: profile['pci_slot'] for port in state.ports
         if port['id'] in attached and not state.device_of(port['id']) and
@@ -290,7 +284,7 @@ def stale_requests(
     state: server_state.ServerState,
 ) -> list['objects.InstancePCIRequest']:
     """Return the PCI requests that are duplicates, or whose port has left."""
-    departed = state.departed_port_ids
+    departed = state.ports.gone
     requested = {request.request_id for request in state.pci_requests}
 
     def is_stale(request: 'objects.InstancePCIRequest') -> bool:
@@ -305,7 +299,7 @@ def orphaned_devices(
     state: server_state.ServerState,
 ) -> list['objects.PciDevice']:
     """SR-IOV devices that neither a port nor the flavor accounts for."""
-    if state.bindingless_port_ids:
+    if state.ports.bindingless:
         return []
     stale = {request.request_id for request in stale_requests(state)}
     # A failed move can leave a second device for a request that a port serves.

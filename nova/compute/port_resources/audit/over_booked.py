@@ -14,8 +14,8 @@ from nova import exception
 from nova.network.port_resources import client as port_client
 from nova import objects
 from nova.port_resources import demand as port_demand
+from nova.port_resources import links as port_links
 from nova.scheduler.client.port_resources import api as placement_api
-from nova.scheduler.client.port_resources import providers as link_providers
 
 KIND = 'over-booked'
 
@@ -35,7 +35,7 @@ class Holder:
 
 @dataclasses.dataclass(frozen=True)
 class OverBooked:
-    link: link_providers.Link
+    link: port_links.Link
     resource_class: str
     holders: abc.Sequence[Holder]
 
@@ -61,7 +61,7 @@ class OverBooked:
 
 def find(
     context: nova_context.RequestContext, placement: placement_api.Placement,
-    neutron: port_client.PortClient, links: abc.Iterable[link_providers.Link],
+    neutron: port_client.PortClient, links: abc.Iterable[port_links.Link],
 ) -> list[OverBooked]:
     return [
         OverBooked(link, name, _holders(

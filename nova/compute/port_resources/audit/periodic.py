@@ -4,24 +4,23 @@
 from collections import abc
 import concurrent.futures
 import contextlib
-import dataclasses
-import datetime
 import functools
 import random
 
 from oslo_concurrency import lockutils
 from oslo_log import log as logging
-from oslo_utils import timeutils
 
-from nova.compute.port_resources import allocation as server_allocation
 from nova.compute.port_resources.audit import deleted_servers
 from nova.compute.port_resources.audit import findings as server_findings
 from nova.compute.port_resources.audit import repair_allocation
 from nova.compute.port_resources.audit import repair_host
 from nova.compute.port_resources.audit import server_state
+from nova.compute.port_resources.audit import sightings
 from nova.compute.port_resources.audit import survey as server_survey
 from nova.compute.port_resources.audit import sweep
 from nova.compute.port_resources import compat
+from nova.compute.port_resources.move import testimony
+from nova.compute.port_resources import reconcile as server_allocation
 from nova.compute.port_resources import server as local_server
 import nova.conf
 from nova import context as nova_context
@@ -43,21 +42,14 @@ SERVER_SECONDS = 10
 SPOT_CHECKS = 3
 
 
-@dataclasses.dataclass(frozen=True)
-class _Sighting:
-    fingerprint: abc.Hashable
-    since: datetime.datetime
-
-
 class AllocationAudit:
     """Remembers, between passes, when it first saw each difference."""
 
-    def __init__(self, host: local_server.Host) -> None:
+    def __init__(self, host: testimony.Host) -> None:
         self._host = host
-        self._sightings: dict[str, _Sighting] = {}
-        # For each server, when a pass first found each port or device that a
-        # repair would remove.
-        self._at_stake: dict[str, dict[str, datetime.datetime]] = {}
+        self._books = sightings.Sightings()
+        # The ports and devices that a repair would take from a server.
+        self._at_stake = sightings.Sightings()
         # The generation at which each allocation was last read whole.
         self._read_whole: dict[str, int | None] = {}
         self._pass: concurrent.futures.Future[None] | None = None
@@ -125,12 +117,13 @@ class AllocationAudit:
             state.instance.uuid: state.lost_port_ids
             for state in survey.states(self._worth_reading(survey))
             if _is_suspect(state)}
-        for server_id in {*self._sightings, *self._at_stake} - {*lost_ports}:
-            self._forget(server_id)
+        for server_id in self._sighted() - lost_ports.keys():
+            self._books.forget(server_id)
+            self._at_stake.forget(server_id)
         if reason := server_findings.implausible_loss(
             lost_ports.values(), CONF.port_resources.audit_stop_threshold,
         ):
-            self._at_stake.clear()
+            self._at_stake = sightings.Sightings()
             neutron_view.refuse(reason)
         sweep.repair_all(
             list(lost_ports),
@@ -162,7 +155,7 @@ class AllocationAudit:
                 server_id, server_allocation.FIRST_GENERATION)
 
         # Drift that a spot check has found needs a second look.
-        suspects += generations.keys() & {*self._sightings, *self._at_stake}
+        suspects += generations.keys() & self._sighted()
         sound = list(generations.keys() - suspects)
         random.shuffle(sound)
         changed = [id_ for id_ in sound if not is_known(id_)]
@@ -172,9 +165,8 @@ class AllocationAudit:
             if id_ in checked or is_known(id_)}
         return suspects + checked
 
-    def _forget(self, server_id: str) -> None:
-        self._sightings.pop(server_id, None)
-        self._at_stake.pop(server_id, None)
+    def _sighted(self) -> set[str]:
+        return self._books.server_ids | self._at_stake.server_ids
 
     def _audit_unless_busy(
         self, context: nova_context.RequestContext,
@@ -190,7 +182,7 @@ class AllocationAudit:
             lockutils.AcquireLockFailedException, exception.InstanceNotFound,
             errors.GenerationConflict,
         ):
-            self._sightings.pop(server_id, None)
+            self._books.forget(server_id)
 
     def _audit(
         self, server: local_server.LocalServer, survey: server_survey.Survey,
@@ -204,41 +196,19 @@ class AllocationAudit:
         if CONF.port_resources.audit_mode != 'repair':
             return
 
+        server_id = server.instance.uuid
+        seconds = CONF.port_resources.audit_settle_time
         state = repair_host.repair(
-            server, survey, state, self._confirmed(state))
+            server, survey, state, self._at_stake.confirmed(
+                server_id, server_findings.at_stake(state), seconds))
         if state and repair_allocation.is_needed(state) and (
-            self._has_lasted(state)
+            self._books.confirmed(server_id, [state.fingerprint], seconds)
         ):
-            for reason in repair_allocation.AllocationRepair(
+            for reason in repair_allocation.repair(
                 server.context, server.placement, state,
-            ).run():
+            ).reasons:
                 LOG.warning(
                     'Drift remains: %s.', reason, instance=server.instance)
-
-    def _confirmed(self, state: server_state.ServerState) -> set[str]:
-        """Return what a repair may remove, having seen it for long enough."""
-        now = timeutils.utcnow()
-        earlier = self._at_stake.get(state.instance.uuid, {})
-        since = self._at_stake[state.instance.uuid] = {
-            item: earlier.get(item, now)
-            for item in server_findings.at_stake(state)}
-        return {
-            item for item in since.keys() & earlier.keys()
-            if (now - since[item]).total_seconds() >=
-            CONF.port_resources.audit_settle_time}
-
-    def _has_lasted(self, state: server_state.ServerState) -> bool:
-        """Whether the drift has stayed the same for ``audit_settle_time``.
-
-        Younger drift may be a policy change that Neutron has not committed.
-        """
-        server_id, now = state.instance.uuid, timeutils.utcnow()
-        first = self._sightings.get(server_id)
-        if first is None or first.fingerprint != state.fingerprint:
-            self._sightings[server_id] = _Sighting(state.fingerprint, now)
-            return False
-        age = (now - first.since).total_seconds()
-        return age >= CONF.port_resources.audit_settle_time
 
 
 def _run_in_thread(
@@ -259,7 +229,7 @@ def _run_in_thread(
 def _is_suspect(state: server_state.ServerState) -> bool:
     try:
         return state.is_settled and bool(
-            state.departed_port_ids or server_findings.find(state))
+            state.ports.gone or server_findings.find(state))
     except Exception:
         # One server's odd records must not hide the others' drift.
         LOG.exception('Could not audit.', instance=state.instance)

@@ -12,7 +12,7 @@ from nova.compute.port_resources.audit import findings as server_findings
 from nova.compute.port_resources.audit import server_state
 from nova.compute.port_resources.audit import survey as server_survey
 from nova.compute.port_resources import recovery
-from nova.compute.port_resources import release as port_release
+from nova.compute.port_resources import release
 from nova.compute.port_resources import server as local_server
 from nova.compute import vm_states
 from nova import exception
@@ -32,7 +32,7 @@ _SAVED_GUEST = (vm_states.RESCUED, vm_states.SUSPENDED)
 
 def is_needed(state: server_state.ServerState) -> bool:
     # A VIF row alone is not worth a finding, but is worth removing.
-    return bool(state.departed_port_ids) or any(
+    return bool(state.ports.gone) or any(
         finding.kind in server_findings.ON_HOST
         for finding in server_findings.find(state))
 
@@ -78,11 +78,11 @@ def _roll_back_unfinished(
     spared: abc.Set[str],
 ) -> bool:
     # Newest first, so a port's attach is undone before its creation.
-    for seen in reversed(state.pending):
+    for seen in reversed(state.ports.pending):
         for pending in recovery.unfinished(server, seen.subject):
             if pending.row.id == seen.row.id:
                 _attempt(recovery.roll_back, server, pending)
-    return bool(state.pending)
+    return bool(state.ports.pending)
 
 
 def _release_failed_binds(
@@ -91,8 +91,8 @@ def _release_failed_binds(
 ) -> bool:
     unbound = {*_ports_with(state, server_findings.Kind.FAILED_BIND)} - spared
     for port_id in unbound:
-        release = port_release.PortRelease(server, port_id)
-        undo.attempt(release.finish, True)
+        undo.attempt(
+            release.Teardown(server, port_id, release.Guest.LACKS_PORT).run)
     return bool(unbound)
 
 
@@ -100,8 +100,7 @@ def _release_departed(
     server: local_server.LocalServer, state: server_state.ServerState,
     spared: abc.Set[str],
 ) -> bool:
-    departed = state.departed_port_ids - spared - {
-        pending.subject for pending in state.pending}
+    departed = state.ports.gone - spared - state.ports.busy
     for port_id in departed:
         _attempt(recovery.release_if_departed, server, port_id)
     return bool(departed)
@@ -126,7 +125,7 @@ def _mend_records(
     for port_id, address in server_findings.unclaimed_addresses(state).items():
         undo.attempt(_reclaim_device, server, port_id, address)
     # The guest may still use the devices of these ports, so free nothing.
-    if state.pending or state.departed_port_ids:
+    if state.ports.pending or state.ports.gone:
         return False
     if not spared and server.instance.vm_state not in _SAVED_GUEST:
         undo.attempt(_free_unused_devices, server, state)

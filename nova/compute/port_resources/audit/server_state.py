@@ -7,9 +7,7 @@ import functools
 
 from nova.compute.port_resources import flavor_allocation
 from nova.compute import vm_states
-from nova.network.port_resources import cache_refresh
-from nova.network.port_resources import journal
-from nova.network.port_resources import neutron_view
+from nova.network.port_resources import server_ports
 from nova import objects
 from nova.port_resources import demand as port_demand
 from nova.port_resources import drift as allocation_drift
@@ -27,9 +25,7 @@ class ServerState:
     instance: 'objects.Instance'
     node_id: str
     allocation: placement_api.Allocation
-    ports: abc.Sequence[port_demand.Port]
-    demands: abc.Sequence[port_demand.PortDemand]
-    vif_rows: abc.Sequence['objects.VirtualInterface']
+    ports: server_ports.ServerPorts
     devices: abc.Sequence['objects.PciDevice']
     is_volume_backed: bool
     is_moving: bool
@@ -38,15 +34,13 @@ class ServerState:
     # The host that the server was evacuated from, while that is down, and the
     # part of the allocation that it frees when it comes back.
     awaited_host: str | None = None
-    left_behind: port_demand.Amounts = dataclasses.field(
+    held_on_source: port_demand.Amounts = dataclasses.field(
         default_factory=port_demand.Amounts)
-    # What the ports request that no host could book. ``demands`` lacks it.
-    unbookable: abc.Sequence[port_demand.PortDemand] = ()
 
     @property
     def held(self) -> port_demand.Amounts:
         """The allocation, without what a move has left behind."""
-        return self.allocation.amounts - self.left_behind
+        return self.allocation.amounts - self.held_on_source
 
     @property
     def is_settled(self) -> bool:
@@ -66,7 +60,7 @@ class ServerState:
     @functools.cached_property
     def drift(self) -> allocation_drift.Drift:
         return allocation_drift.compare(
-            self.held, self.demands, self.flavor_resources)
+            self.held, self.ports.demands, self.flavor_resources)
 
     @property
     def pci_requests(self) -> list['objects.InstancePCIRequest']:
@@ -74,54 +68,15 @@ class ServerState:
         return requests.requests if requests else []
 
     @property
-    def pending(self) -> list[journal.Pending]:
-        return journal.records_in(self.vif_rows)
-
-    @property
-    def cached_port_ids(self) -> set[str]:
-        return {vif['id'] for vif in self.instance.get_network_info()}
-
-    @property
-    def plugged_port_ids(self) -> set[str]:
-        return {
-            row.uuid for row in self.vif_rows
-            if not journal.is_record(row)}
-
-    @property
-    def departed_port_ids(self) -> set[str]:
-        """Ports that Nova has records of, but the server no longer has.
-
-        The record is a cached VIF, a VIF row or a PCI request. Neutron has
-        deleted the port, or no longer gives it to this server.
-        """
-        known = journal.known_port_ids(self.instance, self.vif_rows)
-        return known - {port['id'] for port in self.ports}
-
-    @property
-    def lost_port_ids(self) -> set[str]:
-        """Those ``departed_port_ids`` that the guest may still be using.
+    def lost_port_ids(self) -> frozenset[str]:
+        """The ports that are gone, and that the guest may still be using.
 
         Ports whose attach or detach has a journal record are left out.
         """
         held = {device.request_id for device in self.devices}
-        in_guest = self.cached_port_ids | {
+        in_guest = self.ports.cached | {
             r.requester_id for r in self.pci_requests if r.request_id in held}
-        return self.departed_port_ids & in_guest - {
-            pending.subject for pending in self.pending}
-
-    @property
-    def unbound_port_ids(self) -> set[str]:
-        """Ports whose cached VIF no driver can plug."""
-        return {
-            vif['id'] for vif in self.instance.get_network_info()
-            if not cache_refresh.is_bound(vif['type'])}
-
-    @property
-    def bindingless_port_ids(self) -> set[str]:
-        """Ports of which Neutron shows neither the device nor the request."""
-        return {
-            port['id'] for port in self.ports
-            if neutron_view.has_no_binding(port)}
+        return self.ports.gone & in_guest - self.ports.busy
 
     @property
     def fingerprint(self) -> abc.Hashable:
@@ -130,13 +85,11 @@ class ServerState:
             self.node_id, self.allocation.generation,
             frozenset(self.allocation.amounts.items()),
             frozenset(self.drift.wanted.items()),
-            frozenset(g.id for d in self.demands for g in d.unmapped_groups))
+            frozenset(
+                g.id for d in self.ports.demands for g in d.unmapped_groups))
 
     def device_of(self, port_id: str) -> 'objects.PciDevice | None':
         """The device that the port's binding profile names."""
-        for port in self.ports:
-            if port['id'] == port_id:
-                address = (port.get('binding:profile') or {}).get('pci_slot')
-                return next(
-                    (d for d in self.devices if d.address == address), None)
-        return None
+        profile = self.ports.by_id.get(port_id, {}).get('binding:profile')
+        address = (profile or {}).get('pci_slot')
+        return next((d for d in self.devices if d.address == address), None)

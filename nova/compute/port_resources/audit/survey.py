@@ -9,19 +9,19 @@ import itertools
 
 import os_resource_classes as orc
 
-from nova.compute.port_resources import allocation as server_allocation
 from nova.compute.port_resources.audit import over_booked as over_booked_links
 from nova.compute.port_resources.audit import server_state
+from nova.compute.port_resources import records
 from nova.compute import utils as compute_utils
 from nova import context as nova_context
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import journal
-from nova.network.port_resources import neutron_view
-from nova.network.port_resources import zero_rules
+from nova.network.port_resources import server_ports
 from nova import objects
 from nova.objects import fields
 from nova.port_resources import amounts as allocation_amounts
 from nova.port_resources import demand as port_demand
+from nova.port_resources import links as port_links
 from nova.port_resources import move_states
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import holdings as bulk_reads
@@ -58,7 +58,7 @@ class Survey:
         self._host = host
         self._nodes = {
             node.hypervisor_hostname: node
-            for node in server_allocation.nodes_of(context, host)}
+            for node in records.nodes_of(context, host)}
         self._disk_providers: dict[str, list[str]] = {}
 
     @property
@@ -66,7 +66,7 @@ class Survey:
         return list(self._nodes.values())
 
     @functools.cached_property
-    def links(self) -> dict[str, list[link_providers.Link]]:
+    def links(self) -> dict[str, list[port_links.Link]]:
         """Each node's links by the node's id, as they were at the first use.
         """
         return {
@@ -107,12 +107,10 @@ class Survey:
     def state(self, server_id: str) -> server_state.ServerState | None:
         """Look at one server, and ask for each missing port by its id too."""
         state = next(self.states([server_id]), None)
-        if state and state.is_settled and (missing := (
-            state.departed_port_ids - {p.subject for p in state.pending}
-        )):
-            neutron_view.confirm_absence(
-                self._context, self._neutron, state.instance, missing,
-                state.ports)
+        if state and state.is_settled:
+            state = dataclasses.replace(
+                state, ports=state.ports.with_second_proof(
+                    self._context, self._neutron))
         return state
 
     def _batch(
@@ -125,7 +123,7 @@ class Survey:
         instances = self._instances(server_ids)
         moving = self._unsettled | {
             migration.instance_uuid for migration in
-            server_allocation.active_migrations(self._context, host=self._host)
+            records.active_migrations(self._context, host=self._host)
         }
         rows = {
             i.uuid: journal.rows_of(self._context, i.uuid)
@@ -140,17 +138,19 @@ class Survey:
                 instance=instance,
                 node_id=self._nodes[instance.node].uuid,
                 allocation=allocations[instance.uuid],
-                ports=ports[instance.uuid],
-                demands=(),
-                vif_rows=rows[instance.uuid],
+                ports=server_ports.ServerPorts.of(
+                    instance, rows[instance.uuid], ports[instance.uuid]),
                 devices=devices[instance.uuid],
                 is_volume_backed=compute_utils.is_volume_backed_instance(
                     self._context, instance, disks.get(instance.uuid) or
                     objects.BlockDeviceMappingList(objects=[])),
                 is_moving=instance.uuid in moving)
             for instance in instances]
-        disowned = self._check_view(states)
-        return [self._with_demands(state, disowned) for state in states]
+        proven = server_ports.prove_all(
+            self._context, self._neutron, [state.ports for state in states],
+            {state.instance.uuid for state in states if state.is_settled},
+            _PORT_FIELDS)
+        return list(map(self._completed, states, proven))
 
     def _instances(
         self, server_ids: abc.Sequence[str],
@@ -185,54 +185,19 @@ class Survey:
             ports[port['device_id']].append(port)
         return ports
 
-    def _check_view(
-        self, states: abc.Sequence[server_state.ServerState],
-    ) -> dict[str, port_demand.Port]:
-        """Refuse listings that cannot be relied on.
-
-        :returns: ports that have lost their device id, yet are still bound.
-        """
-        unlisted = self._neutron.find('ports', 'id', (
-            port_id for state in states
-            for port_id in state.departed_port_ids & state.cached_port_ids
-        ), fields=_PORT_FIELDS)
-        shown = [*unlisted, *(p for state in states for p in state.ports)]
-        neutron_view.require_admins_view(self._neutron, shown)
-        if any(s.is_settled and s.departed_port_ids for s in states):
-            neutron_view.require_own_neutron(
-                self._context, self._neutron,
-                [state.instance for state in states], shown)
-        return {
-            port['id']: port for port in unlisted
-            if port_demand.is_disowned(port, self._host)}
-
-    def _with_demands(
-        self, state: server_state.ServerState,
-        disowned: abc.Mapping[str, port_demand.Port],
+    def _completed(
+        self, state: server_state.ServerState, ports: server_ports.ServerPorts,
     ) -> server_state.ServerState:
-        ports = [*state.ports, *(
-            disowned[id_] for id_ in state.cached_port_ids & disowned.keys())]
-        bound = [port for port in ports if port.get('binding:host_id')]
-        demands, left_out = [], []
-        for port in bound:
-            demand = port_demand.PortDemand.from_port(port)
-            with port_client.reporting_outage():
-                groups = tuple(self._unbookable.groups(port))
-            if groups:
-                left_out.append(port_demand.PortDemand(port['id'], groups))
-                demand = port_demand.PortDemand.from_port(
-                    zero_rules.without_groups(port, {g.id for g in groups}))
-            demands.append(demand)
-        state = self._with_left_behind(state)
+        state = self._with_source(state)
         return dataclasses.replace(
-            state, ports=ports, demands=demands, unbookable=left_out,
+            state, ports=ports.without_unbookable(self._unbookable.groups),
             disk_provider=self._disk_provider(state))
 
     @functools.cached_property
     def _unbookable(self) -> unbookable.Finder:
         return unbookable.Finder(self._placement, self._neutron.admin)
 
-    def _with_left_behind(
+    def _with_source(
         self, state: server_state.ServerState,
     ) -> server_state.ServerState:
         amounts = state.allocation.amounts
@@ -247,7 +212,7 @@ class Survey:
                     'instance_uuid': state.instance.uuid,
                     'status': move_states.EVACUATED,
                     'migration_type': fields.MigrationType.EVACUATION})
-            for node in server_allocation.nodes_of(
+            for node in records.nodes_of(
                 self._context, migration.source_compute)
             if node.uuid in others}
         if not sources:
@@ -263,7 +228,7 @@ class Survey:
             theirs |= pools(node_id) - pools(state.node_id)
         return dataclasses.replace(
             state, awaited_host=', '.join(sorted(sources.values())),
-            left_behind=port_demand.on(amounts, theirs))
+            held_on_source=port_demand.on(amounts, theirs))
 
     def _disk_provider(self, state: server_state.ServerState) -> str | None:
         disks = len(allocation_amounts.disks(state.held))

@@ -9,11 +9,11 @@ from collections import abc
 import dataclasses
 import enum
 
-from nova.compute.port_resources import allocation as server_allocation
 from nova.compute.port_resources.move import history as move_history
 from nova.compute.port_resources.move import testimony
 from nova.compute.port_resources.move import volumes as move_volumes
 from nova.compute.port_resources.move import whereabouts
+from nova.compute.port_resources import records
 from nova.compute import vm_states
 import nova.conf
 from nova import context as nova_context
@@ -274,7 +274,7 @@ def node_ids(
 ) -> set[str]:
     return {
         node.uuid for host in hosts
-        for node in server_allocation.nodes_of(context, host)}
+        for node in records.nodes_of(context, host)}
 
 
 def _oldest_first(

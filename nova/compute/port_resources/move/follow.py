@@ -26,8 +26,8 @@ from nova.network import neutron
 from nova.network.port_resources import cache_refresh
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import journal
-from nova.network.port_resources import leftovers
 from nova.network.port_resources import neutron_view
+from nova.network.port_resources import stale_bindings
 from nova import objects
 from nova.pci import pf_pins
 from nova.port_resources import demand as port_demand
@@ -97,7 +97,8 @@ class Follow:
             self._give_back_vfs(vifs, self._last)
         # Until now, these have shown the audit that the repair is unfinished.
         with port_client.reporting_outage():
-            leftovers.delete_inactive_bindings(server.neutron.admin, ports)
+            stale_bindings.delete_inactive_bindings(
+                server.neutron.admin, ports)
         settle.close(server.placement, self._move, instance)
 
     def _take_resources(self) -> None:

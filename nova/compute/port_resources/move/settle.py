@@ -6,6 +6,8 @@ migration's consumer holds the source. An evacuation adds the destination to
 the server's own.
 """
 
+from collections import abc
+
 from oslo_log import log as logging
 
 from nova.compute.port_resources.move import dead as dead_moves
@@ -52,10 +54,9 @@ def keep_node(
         if (has_both_here or node_id not in held.providers) and (
             node_id in placement.allocation(migration.uuid).providers
         ):
-            if not report_client.move_allocations(
-                context, migration.uuid, instance.uuid,
-            ):
-                raise exception.PortServiceUnavailable(service='Placement')
+            _write(
+                report_client.move_allocations, context, migration.uuid,
+                instance.uuid)
             held = placement.allocation(instance.uuid)
             break
     heard = dead_moves.node_ids(context, move.answers) - {node_id}
@@ -64,10 +65,15 @@ def keep_node(
             _release(placement, instance.uuid)
             return
         for other in others:
-            if not report_client.remove_provider_tree_from_instance_allocation(
-                context, instance.uuid, other,
-            ):
-                raise exception.PortServiceUnavailable(service='Placement')
+            _write(
+                report_client.remove_provider_tree_from_instance_allocation,
+                context, instance.uuid, other)
+
+
+def _write(upstreams: abc.Callable[..., bool], *args: object) -> None:
+    with allocation_writes.one_at_a_time():
+        if not upstreams(*args):
+            raise exception.PortServiceUnavailable(service='Placement')
 
 
 def close(
@@ -78,7 +84,7 @@ def close(
     last = move.history and move.history.last
     if move.unused:
         # Not retried. A later generation would be that of a new unshelve.
-        placement.write(move.unused, port_demand.Amounts())
+        allocation_writes.delete(placement, move.unused)
     if instance and move_history.has_stale_host(instance):
         instance.host = instance.node = instance.compute_id = None
         instance.availability_zone = None

@@ -12,11 +12,13 @@ from nova.compute.port_resources.move import testimony
 from nova.compute.port_resources import server as local_server
 from nova.compute import task_states
 from nova.compute import vm_states
+import nova.conf
 from nova import context as nova_context
 from nova import objects
 from nova.port_resources import move_states
 from nova.port_resources import undo
 
+CONF = nova.conf.CONF
 LOG = logging.getLogger(__name__)
 
 # The instance action event that works on a server in each task state. Upstream
@@ -39,8 +41,15 @@ def give_up_moves(
     host: local_server.Host, context: nova_context.RequestContext,
 ) -> None:
     """Call it before the service takes RPC messages, so that any step that
-    has begun on this host is known to be dead.
+    has begun on this host is known to be dead. It never raises.
     """
+    if CONF.port_resources.audit_mode == 'repair':
+        undo.attempt(_give_up_moves, host, context)
+
+
+def _give_up_moves(
+    host: local_server.Host, context: nova_context.RequestContext,
+) -> None:
     for instance in objects.InstanceList.get_by_filters(
         context, {'task_state': list(_STEPS), 'deleted': False},
         expected_attrs=[],
@@ -81,9 +90,15 @@ def may_run_elsewhere(
     The option ``resume_guests_state_on_host_boot`` would otherwise start a
     second guest here, on the disks as they were at the switch-over.
     """
-    if not move_history.migrations(context, instance_uuid=instance.uuid):
-        return False
-    last = move_history.History.read(context, instance.uuid).last
+    return bool(undo.attempt(_may_run_elsewhere, host, context, instance))
+
+
+def _may_run_elsewhere(
+    host: local_server.Host, context: nova_context.RequestContext,
+    instance: 'objects.Instance',
+) -> bool:
+    last = move_history.History(context, instance, move_history.migrations(
+        context, instance_uuid=instance.uuid)).last
     if not (
         last and last.is_live_migration and
         last.source_compute == host.host and

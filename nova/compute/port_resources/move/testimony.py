@@ -10,6 +10,7 @@ import typing as ty
 from oslo_log import log as logging
 
 from nova.compute.port_resources import compat
+from nova.compute.port_resources.move import work as service_work
 from nova.compute.port_resources import rpcapi as series_rpcapi
 from nova.compute.port_resources import server as local_server
 from nova.compute import power_state
@@ -55,6 +56,9 @@ Answers = abc.Mapping[str, Word | Silence]
 
 
 class Host(local_server.Host, ty.Protocol):
+    port_work: service_work.Work
+    # The manager's own MoveRepair.
+    port_moves: ty.Any
     _waiting_live_migrations: dict[str, tuple[object, ty.Any]]
 
 
@@ -74,7 +78,7 @@ def own_word(host: Host, instance: 'objects.Instance') -> Word:
             instance.uuid, (None, None))
         return bool(
             (queued and not queued.done()) or
-            host.port_moves.work.goes_on(instance.uuid) or
+            host.port_work.goes_on(instance.uuid) or
             host.driver.has_move_job(instance))
 
     # Asked on both sides of the look, as a step may end or begin during it.

@@ -45,7 +45,7 @@ def counted(step: Method) -> Method:
         # Upstream's decorators hide the signature, and this finds it again.
         given = inspect.getcallargs(
             safe_utils.get_wrapped_function(step), manager, *args, **kwargs)
-        with manager.port_moves.work.on(given['instance']['uuid']):
+        with manager.port_work.on(given['instance']['uuid']):
             return step(manager, *args, **kwargs)
 
     return wrapper

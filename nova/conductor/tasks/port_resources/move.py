@@ -25,10 +25,9 @@ from nova.network import neutron
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import info_cache
 from nova.network.port_resources import journal
-from nova.network.port_resources import leftovers
-from nova.network.port_resources import neutron_view
+from nova.network.port_resources import server_ports
+from nova.network.port_resources import stale_bindings
 from nova import objects
-from nova.port_resources import demand as port_demand
 from nova.port_resources import move_states
 from nova.port_resources import undo
 from nova.scheduler.client.port_resources import api as placement_api
@@ -80,8 +79,8 @@ class PrepareMoveTask:
         self._await_operations(is_live)
         is_settled = self._earlier.settle_before_migration()
         server = self._reload()
-        ports, deleted = self._read_ports(server)
-        if deleted:
+        ports = self._read_ports(server)
+        if deleted := ports.gone:
             self._await_operations(is_live, deleted)
             server = self._reload()
         # A source that restarts clears the task state.
@@ -92,7 +91,7 @@ class PrepareMoveTask:
             raise exception.MigrationPreCheckError(reason=_(
                 'The guest still has a port that was deleted.'))
         if is_settled:
-            leftovers.delete_inactive_bindings(self._neutron.admin, ports)
+            stale_bindings.delete_inactive_bindings(self._neutron.admin, ports)
         self._restore_cache(server, ports)
         if not is_live:
             self._avoid_stock_hosts_if_unbookable(ports)
@@ -109,10 +108,10 @@ class PrepareMoveTask:
         self._await_operations(is_live=False)
         server = self._reload()
         try:
-            _ports, deleted = self._read_ports(server)
+            deleted = self._read_ports(server).gone
         except exception.PortServiceUnavailable:
             # On stock Nova, the conductor needs no Neutron for a rebuild.
-            deleted = set()
+            deleted = frozenset()
         if deleted:
             self._await_operations(False, deleted)
             server = self._reload()
@@ -122,22 +121,20 @@ class PrepareMoveTask:
         """For an unshelve or an evacuation, which no host can help with."""
         self._earlier.settle_before_evacuation()
         server = self._reload()
-        ports, deleted = self._read_ports(server)
-        staying = recovery.give_up_leaving_ports(
+        ports = recovery.give_up_leaving_ports(
             info_cache.OperationAPI(neutron.API(), self._neutron),
-            self._rows(), ports)
-        deleted |= {p['id'] for p in ports} - {p['id'] for p in staying}
-        if staying:
-            leftovers.delete_inactive_bindings(self._neutron.admin, staying)
-        self._avoid_stock_hosts_if_unbookable(staying)
-        self._hand_over(server, deleted, guest_is_gone=True)
+            self._read_ports(server))
+        if ports.by_id:
+            stale_bindings.delete_inactive_bindings(self._neutron.admin, ports)
+        self._avoid_stock_hosts_if_unbookable(ports)
+        self._hand_over(server, ports.gone, guest_is_gone=True)
 
     def _restore_cache(
-        self, server: 'objects.Instance', ports: list[port_demand.Port],
+        self, server: 'objects.Instance', ports: server_ports.ServerPorts,
     ) -> None:
         """A move takes along only the ports that the info cache lists."""
-        lost = {port['id'] for port in ports} - _cached_port_ids(server)
-        if lost and lost & {row.uuid for row in self._rows()}:
+        attached = ports.plugged & ports.by_id.keys()
+        if lost := attached - _cached_port_ids(server):
             LOG.warning(
                 'Rebuilding the info cache, which lacks ports %s.',
                 sorted(lost), instance=server)
@@ -145,10 +142,12 @@ class PrepareMoveTask:
                 self._context, server, force_refresh=True)
 
     def _avoid_stock_hosts_if_unbookable(
-        self, ports: list[port_demand.Port],
+        self, ports: server_ports.ServerPorts,
     ) -> None:
         """They cannot bind a port whose guarantee has no provider."""
-        if not (ports and isinstance(self._request_spec, objects.RequestSpec)):
+        if not (
+            ports.by_id and isinstance(self._request_spec, objects.RequestSpec)
+        ):
             return
         finder = unbookable.Finder(
             placement_api.Placement(self._context, self._report_client),
@@ -161,7 +160,7 @@ class PrepareMoveTask:
         assert spec is not None
         spec.ignore_hosts = sorted({
             *(spec.ignore_hosts or ()), *capable_hosts.unready(
-                self._hosts.survey(self._context).answers)})
+                self._hosts.census(self._context).answers)})
 
     def _rows(self) -> list['objects.VirtualInterface']:
         return journal.rows_of(self._context, self._instance.uuid)
@@ -172,18 +171,14 @@ class PrepareMoveTask:
 
     def _read_ports(
         self, server: 'objects.Instance',
-    ) -> tuple[list[port_demand.Port], set[str]]:
-        """The server's ports, and those that it has lost for certain."""
+    ) -> server_ports.ServerPorts:
+        """A server that has never had a port costs no request."""
         rows = self._rows()
-        known = journal.known_port_ids(server, rows)
-        if not (known or rows):
-            return [], set()
-        ports = self._neutron.ports_of(server.uuid)
-        if unlisted := known - {port['id'] for port in ports}:
-            still_bound = neutron_view.confirm_absence(
-                self._context, self._neutron, server, unlisted, ports)
-            unlisted -= {port['id'] for port in still_bound}
-        return ports, unlisted
+        listed = []
+        if rows or journal.known_port_ids(server, rows):
+            listed = self._neutron.ports_of(server.uuid)
+        return server_ports.ServerPorts.of(server, rows, listed).with_proof(
+            self._context, self._neutron)
 
     def _await_operations(
         self, is_live: bool, deleted_port_ids: abc.Collection[str] = (),

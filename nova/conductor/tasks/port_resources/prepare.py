@@ -155,7 +155,9 @@ class PreparePortsTask:
             move_request.add_groups(server.spec, server.ports)
         return host_lists
 
-    def _create_ports(self, server: _Server, plan: early_plan.Plan) -> None:
+    def _create_ports(
+        self, server: _Server, plan: early_plan.EarlyPlan,
+    ) -> None:
         server.may_have_ports = True
         server.ports = self._networks.create_ports(
             server.instance, plan,
@@ -171,7 +173,7 @@ class PreparePortsTask:
 
     def _schedule_with_ports(
         self, servers: list[_Server], scheduler: Scheduler,
-        plan: early_plan.Plan,
+        plan: early_plan.EarlyPlan,
     ) -> select_hosts.HostLists | None:
         renames = [
             port_requests.renamed_groups(servers[0].ports, server.ports)
@@ -194,7 +196,7 @@ class PreparePortsTask:
         return host_lists
 
     def _spec_for_scheduler(
-        self, server: _Server, plan: early_plan.Plan,
+        self, server: _Server, plan: early_plan.EarlyPlan,
     ) -> 'objects.RequestSpec':
         spec = server.spec.obj_clone()
         # Scheduling fills in the group's hosts, and the build reads them.
@@ -220,7 +222,7 @@ class PreparePortsTask:
 
     def _bind_to_first_that_works(
         self, server: _Server, hosts: list['objects.Selection'],
-        plan: early_plan.Plan,
+        plan: early_plan.EarlyPlan,
     ) -> None:
         """Drop hosts from the front of the list until the first is bound."""
         task = bind_ports.BindPortsTask(
@@ -244,7 +246,7 @@ class PreparePortsTask:
 
     def _claim(
         self, server: _Server, selection: 'objects.Selection',
-        plan: early_plan.Plan,
+        plan: early_plan.EarlyPlan,
     ) -> bool:
         if plan.needs_series and not self._selector.is_ready(selection):
             return False

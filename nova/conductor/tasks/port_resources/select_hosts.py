@@ -38,7 +38,7 @@ class HostSelector:
 
     def all_hosts_are_ready(self) -> bool:
         return not self._shunned and (
-            self._hosts.survey(self._context).all_ready)
+            self._hosts.census(self._context).all_ready)
 
     def is_ready(self, selection: 'objects.Selection') -> bool:
         return not self._unready([selection])
@@ -77,10 +77,10 @@ class HostSelector:
     ) -> None:
         if refused <= self._shunned:
             raise _no_upgraded_host()
-        # Ask the alternates afresh, as the survey may use cached answers.
+        # Ask the alternates afresh, as the census may use cached answers.
         self._shunned |= refused | self._unready(alternates)
         self._shunned |= capable_hosts.unready(
-            self._hosts.survey(self._context).answers)
+            self._hosts.census(self._context).answers)
 
     def _unready(
         self, selections: abc.Iterable['objects.Selection'],

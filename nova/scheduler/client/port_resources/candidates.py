@@ -35,6 +35,8 @@ def search(
 ) -> Search:
     """Ask for the candidates, in one request to Placement."""
     demand = port_demand.PortDemand.from_port(port).mapped_to({})
+    if not demand.groups:
+        return Search([demand], [demand])
     physnets = port_demand.alternative_physnets(network)
     link = demand.bandwidth_group
     if not physnets or not link:

@@ -9,78 +9,97 @@ import os_resource_classes as orc
 import os_traits
 
 from nova.port_resources import demand as port_demand
+from nova.port_resources import links as port_links
 from nova.scheduler.client.port_resources import api as placement_api
 
-
-@dataclasses.dataclass(frozen=True)
-class Link:
-    id: str
-    name: str
-    traits: frozenset[str]
-    capacity: abc.Mapping[str, int]
-    booked: abc.Mapping[str, int]
-
-    def free(self, resource_class: str) -> int:
-        return max(
-            0, self.capacity[resource_class] - self.booked[resource_class])
-
-    def deficit(self, resource_class: str) -> int:
-        """How much more is booked than there is, after the link has shrunk."""
-        return max(
-            0, self.booked[resource_class] - self.capacity[resource_class])
-
-    def offers(self, group: port_demand.Group) -> bool:
-        """Whether it has the group's classes, however full it is."""
-        return group.resources.keys() <= self.capacity.keys()
-
-    def could_carry(self, group: port_demand.Group) -> bool:
-        return self.offers(group) and group.traits <= self.traits
+Json = abc.Mapping[str, ty.Any]
 
 
-def read(placement: placement_api.Placement, root: str) -> list[Link]:
-    """The providers of a node that offer bandwidth or packet rate."""
-    names = placement.provider_names(root)
+def read(
+    placement: placement_api.Placement, root: str,
+    tree: abc.Sequence[Json] | None = None,
+) -> list[port_links.Link]:
+    """The providers of a node that offer bandwidth or packet rate.
+
+    :param tree: the listing of the node's providers, if the caller has it.
+    """
+    listed = {each['uuid']: each for each in tree or placement.providers(root)}
     # One request for candidates describes the whole tree, provided that the
     # node has any memory free.
-    summaries = {} if len(names) < 2 else placement.candidates(
+    summaries = {} if len(listed) < 2 else placement.candidates(
         {'in_tree': root, 'resources': f'{orc.MEMORY_MB}:1'})[1]
-    found = (
-        _from_summary(provider, name, summaries[provider])
-        if provider in summaries else
-        read_one(placement, provider, name, port_demand.NETWORK_CLASSES)
-        for provider, name in names.items())
-    return sorted(filter(None, found), key=lambda link: link.name)
+    found = {link.id: link for link in from_summaries(summaries)}
+    for provider in listed.keys() - summaries.keys():
+        if link := read_one(
+            placement, provider, '', port_demand.NETWORK_CLASSES,
+        ):
+            found[provider] = dataclasses.replace(
+                link, ancestors=_ancestors(provider, listed))
+    return sorted(
+        (dataclasses.replace(found[id_], name=listed[id_]['name'])
+         for id_ in found.keys() & listed.keys()), key=lambda link: link.name)
 
 
-def _from_summary(
-    provider: str, name: str, summary: abc.Mapping[str, ty.Any],
-) -> Link | None:
-    entries = {
-        resource_class: entry
-        for resource_class, entry in summary['resources'].items()
-        if resource_class in port_demand.NETWORK_CLASSES}
-    return Link(
-        provider, name, frozenset(summary['traits']),
-        {each: entry['capacity'] for each, entry in entries.items()},
-        {each: entry['used'] for each, entry in entries.items()},
-    ) if entries else None
+def from_summaries(
+    summaries: abc.Mapping[str, Json],
+) -> list[port_links.Link]:
+    """The links in an answer for candidates, which has no names or units."""
+    links = []
+    for provider, summary in summaries.items():
+        if entries := {
+            name: entry for name, entry in summary['resources'].items()
+            if name in port_demand.NETWORK_CLASSES
+        }:
+            links.append(port_links.Link(
+                provider, traits=frozenset(summary['traits']),
+                capacity={name: e['capacity'] for name, e in entries.items()},
+                booked={name: e['used'] for name, e in entries.items()},
+                ancestors=_ancestors(provider, summaries)))
+    return links
+
+
+def _ancestors(provider: str, tree: abc.Mapping[str, Json]) -> frozenset[str]:
+    parent = tree.get(provider, {}).get('parent_provider_uuid')
+    return _ancestors(parent, tree) | {parent} if parent else frozenset()
+
+
+def with_units(
+    placement: placement_api.Placement, links: abc.Iterable[port_links.Link],
+) -> list[port_links.Link]:
+    """Add the limits on an amount, at one request for each link.
+
+    Few inventories have any, so this waits until Placement has refused.
+    """
+    return [
+        link if link.units else dataclasses.replace(
+            link, units=_units(inventories(placement, link.id)))
+        for link in links]
+
+
+def _units(inventory: abc.Mapping[str, Json]) -> dict[str, port_links.Units]:
+    return {
+        name: port_links.Units(
+            entry['min_unit'], entry['max_unit'], entry['step_size'])
+        for name, entry in inventory.items()}
 
 
 def read_one(
     placement: placement_api.Placement, provider: str, name: str,
     classes: abc.Container[str],
-) -> Link | None:
+) -> port_links.Link | None:
     """How full a provider is, if it offers any of the classes."""
-    capacity = {
-        resource_class: capacity_of(entry)
+    inventory = {
+        resource_class: entry
         for resource_class, entry in inventories(placement, provider).items()
         if resource_class in classes}
-    if not capacity:
+    if not inventory:
         return None
     usages = _detail(placement, provider, 'usages')
-    return Link(
-        provider, name, traits(placement, provider), capacity,
-        {each: usages.get(each, 0) for each in capacity})
+    return port_links.Link(
+        provider, name, traits(placement, provider),
+        {each: capacity_of(entry) for each, entry in inventory.items()},
+        {each: usages.get(each, 0) for each in inventory},
+        units=_units(inventory))
 
 
 def capacity_of(entry: abc.Mapping[str, ty.Any]) -> int:

@@ -71,7 +71,7 @@ class PortResourcesTestCase(
         self.faults.clear()
         self.settle()
         super().tearDown()
-        self.assertEqual([], self.faults.unfired(), 'These rules never fired')
+        self.assertRulesFired()
 
     def _use_fixtures(self):
         self.policy = self.useFixture(nova_fixtures.RealPolicyFixture())

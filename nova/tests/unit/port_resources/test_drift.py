@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Wanted against held, and one port's share of the difference."""
+"""What ports request, and how an allocation differs from that."""
 
 from nova.port_resources import demand as port_demand
 from nova.port_resources import drift as allocation_drift
@@ -65,33 +65,3 @@ class CompareTest(test.NoDBTestCase):
     def test_the_flavors_share_is_not_guessed_between_providers(self):
         drift = allocation_drift.compare(egress(a=10, b=4), [], {EGRESS: 4})
         self.assertTrue(all(map(drift.may_be_the_flavors, egress(a=1, b=1))))
-
-
-class ShareTest(test.NoDBTestCase):
-    def share(self, leaving, held, *staying, flavor=None):
-        return allocation_drift.share_of(leaving, held, staying, flavor or {})
-
-    def test_a_siblings_uncommitted_raise_is_not_freed(self):
-        self.assertEqual(
-            egress(a=10), self.share(on('a', 10), egress(a=90), on('a', 20)))
-
-    def test_a_share_that_is_already_free_is_not_freed_again(self):
-        self.assertEqual(
-            egress(), self.share(on('a', 10), egress(a=20), on('a', 20)))
-
-    def test_a_policy_that_was_never_booked_frees_nothing(self):
-        leaving = demand({}, bw={EGRESS: 10})
-        self.assertEqual(egress(), self.share(leaving, egress(a=30)))
-
-    def test_unknown_amounts_free_the_surplus_of_those_providers_only(self):
-        leaving = demand({'old': 'a'})
-        self.assertEqual(
-            egress(a=7), self.share(
-                leaving, egress(a=30, b=5), on('a', 20), flavor={EGRESS: 8}))
-        self.assertEqual(
-            egress(a=10), self.share(leaving, egress(a=30, b=5), on('a', 20)))
-
-    def test_a_sibling_with_a_stale_mapping_keeps_what_it_asks_for(self):
-        sibling = demand({'old': 'a'}, new={EGRESS: 20})
-        share = self.share(demand({'x': 'a'}), egress(a=30), sibling)
-        self.assertEqual(egress(a=10), share)

@@ -144,7 +144,8 @@ class RescheduleTest(boot.BootTestCase):
         before = self.ports_at_first(boot.SCHEDULING)
         self.neutron.broken_hosts.add('compute1')
         self.faults.run('driver spawn', lambda: self.faults.fail(
-            'db [CHI]*Mapping.*', by='conductor', times=faults.ALWAYS))
+            'db [CHI]*Mapping.*', by='conductor', times=faults.ALWAYS,
+            must_fire=False))
         server = self.boot_on(self.guaranteed())
 
         self.assertEqual('compute2', server[boot.HOST])

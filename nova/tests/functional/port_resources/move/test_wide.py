@@ -1,16 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Scheduling stays bounded with many links, many ports and a low limit.
-
-WIDE_HOSTS=1 also prints the time and the memory that a migration takes.
-"""
-
-import os
-import statistics
-import sys
-import time
-import tracemalloc
-
-import testtools
+"""Scheduling stays bounded with many links, many ports and a low limit."""
 
 from nova.tests.functional.port_resources.cmd import base
 from nova.tests.functional.port_resources.fixtures import placement
@@ -86,34 +75,6 @@ class ManyLinksTest(WideTestCase):
         server = self.boot(
             *(self.port(egress=10) for _ in range(4)), flavorRef=flavor)
         self.assertEqual([10] * 4, list(self.booked(server).values()))
-
-    @testtools.skipUnless(os.environ.get('WIDE_HOSTS'), 'a benchmark')
-    def test_measure(self):
-        self.hosts(bridges(40), bridges(40), bridges(1, 400_000))
-        self.set_service('compute3', status='disabled')
-        server = self.boot(*self.four_ports(), host='compute1')
-
-        def timed(operation, *args):
-            began = time.perf_counter()
-            operation(*args)
-            return time.perf_counter() - began
-
-        seconds = statistics.median(
-            timed(self.moved, server) for _ in range(5))
-        tracemalloc.start()
-        self.moved(server)
-        peak = tracemalloc.get_traced_memory()[1] / 2 ** 20
-        tracemalloc.stop()
-        print(f'migration: {seconds:.2f} s, peak {peak:.1f} MiB',
-              file=sys.__stderr__)
-        self.set_service('compute3', status='enabled')
-        for host in 'compute1', 'compute3':
-            other = self.boot(host=host)
-            seconds = statistics.median(
-                timed(self.assertAttaches, other, self.port(10, kpps=1))
-                for _ in range(11))
-            print(f'attach on {host}: {seconds:.3f} s', file=sys.__stderr__)
-        self.assertBooksBalance()
 
 
 class ManyPortsTest(WideTestCase):

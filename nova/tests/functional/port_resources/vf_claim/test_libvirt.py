@@ -10,6 +10,7 @@ import fixtures
 from lxml import etree
 from oslo_utils.fixture import uuidsentinel as uuids
 
+from nova.compute.port_resources import rpcapi as series_rpcapi
 from nova.compute import power_state
 from nova.tests import fixtures as nova_fixtures
 from nova.tests.fixtures import libvirt as fakelibvirt
@@ -216,8 +217,8 @@ class MoveProbeTest(LibvirtTestCase):
         folder = libvirt_utils.get_instance_path(self.instance(server))
 
         def word():
-            return self.computes['compute1'].manager.port_moves.describe_guest(
-                self.cell_context(), server['id'])
+            return series_rpcapi.SeriesAPI().describe_guest(
+                self.cell_context(), 'compute1', server['id'], timeout=30)
 
         idle = {'is_working': False, 'power_state': power_state.RUNNING,
                 'disks_set_aside': False}

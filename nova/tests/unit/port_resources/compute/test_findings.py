@@ -8,6 +8,7 @@ from oslo_utils.fixture import uuidsentinel as uuids
 from nova.compute.port_resources.audit import findings as server_findings
 from nova.compute.port_resources.audit import server_state
 from nova.network import model
+from nova.network.port_resources import server_ports
 from nova import objects
 from nova.port_resources import demand as port_demand
 from nova.scheduler.client.port_resources import api as placement_api
@@ -60,10 +61,11 @@ class FindingsTest(test.NoDBTestCase):
             pci_requests=objects.InstancePCIRequests(requests=self.requests),
             info_cache=objects.InstanceInfoCache(
                 network_info=model.NetworkInfo(self.vifs)))
+        ports = server_ports.ServerPorts.of(instance, self.rows, self.ports)
         return server_state.ServerState(
             instance, 'node',
-            placement_api.Allocation(uuids.server, +self.amounts), self.ports,
-            port_demand.of_bound_ports(self.ports), self.rows, self.devices,
+            placement_api.Allocation(uuids.server, +self.amounts),
+            ports.without(ports.known - ports.by_id.keys()), self.devices,
             is_volume_backed=False, is_moving=False)
 
     def assertFinds(self, *kinds, at_stake=()):

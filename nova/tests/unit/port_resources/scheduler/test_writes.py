@@ -6,12 +6,13 @@ from nova.port_resources import errors
 from nova.scheduler.client.port_resources import writes as allocation_writes
 from nova import test
 from nova.tests.unit.port_resources.scheduler import placement
+from nova.tests.unit.port_resources import stubs
 
 egress = placement.egress
 ATTEMPTS = allocation_writes.RETRIES + 1
 
 
-class GuardedChangeTest(test.NoDBTestCase):
+class GuardedChangeTest(stubs.StrictStubs, test.NoDBTestCase):
     def setUp(self):
         super().setUp()
         self.stub_out(

@@ -14,11 +14,12 @@ from nova.network import constants
 from nova.network import model
 from nova import objects
 from nova.objects import fields
-from nova.pci import pf_pins
 from nova.port_resources import demand as port_demand
-from nova.port_resources import errors
+from nova.port_resources import links as port_links
 
 SWITCHDEV = 'switchdev'
+# The key under which a VF, and a pool of VFs, has its PF's interface name.
+PARENT = 'parent_ifname'
 
 # A bridge binds the other vNIC types whatever their capabilities.
 _NEED_SWITCHDEV_ON_A_BRIDGE = frozenset({
@@ -29,67 +30,60 @@ _NEED_SWITCHDEV_ON_A_BRIDGE = frozenset({
 
 
 @dataclasses.dataclass(frozen=True)
-class Link:
-    """A provider of bandwidth, as its name describes it."""
+class Vnic:
+    """What decides, apart from its traits, which links can carry a port."""
 
-    agent: str
-    # The PF's interface name, or None for a bridge.
-    pf: str | None
-
-    @classmethod
-    def from_name(cls, name: str) -> 'Link | None':
-        """None unless the name is in Neutron's form."""
-        try:
-            pf = pf_pins.from_provider_name(name)
-        except errors.UnusableProviderName:
-            return None
-        return cls(pf_pins.agent_in(name), pf)
-
-
-@dataclasses.dataclass(frozen=True)
-class Port:
-    """What decides where an SR-IOV port can be booked."""
-
-    vnic_type: str
+    type: str = model.VNIC_TYPE_NORMAL
     # Whether the profile says switchdev, or None if it could not be read.
     switchdev: bool | None = None
     physnet_traits: frozenset[str] = frozenset()
-    # A packet rate ties the bandwidth to the links of the same agent.
-    has_packet_rate: bool = False
     # A live migration binds with the capabilities that the port has. Anything
     # else replaces them with the new VF's, if that reports any.
     keeps_capabilities: bool = False
+    # The rest is known once the port has its VF, or its binding, on the host.
+    parent: str | None = None
+    vf_switchdev: bool | None = None
+    vif_type: str | None = None
 
     @classmethod
-    def from_port(cls, port: port_demand.Port) -> 'Port':
-        demand = port_demand.PortDemand.from_port(port)
-        link = demand.bandwidth_group
+    def from_port(cls, port: port_demand.Port) -> 'Vnic':
+        link = port_demand.PortDemand.from_port(port).bandwidth_group
         profile = port.get(constants.BINDING_PROFILE) or {}
         return cls(
-            vnic_type=port.get('binding:vnic_type', model.VNIC_TYPE_NORMAL),
+            type=port.get('binding:vnic_type', model.VNIC_TYPE_NORMAL),
             switchdev=SWITCHDEV in (profile.get('capabilities') or ()),
-            physnet_traits=link.physnet_traits if link else frozenset(),
-            has_packet_rate=any(not g.is_bandwidth for g in demand.groups))
+            physnet_traits=link.physnet_traits if link else frozenset())
+
+    @property
+    def is_sriov(self) -> bool:
+        return self.type in model.VNIC_TYPES_SRIOV
 
     @property
     def takes_vf(self) -> bool:
-        return (
-            self.vnic_type in model.VNIC_TYPES_SRIOV and
-            self.vnic_type != model.VNIC_TYPE_DIRECT_PHYSICAL)
+        return self.is_sriov and self.type != model.VNIC_TYPE_DIRECT_PHYSICAL
 
-    def on_physnet(self, physnet: str | None) -> 'Port':
+    def on_physnet(self, physnet: str | None) -> 'Vnic':
         """The same port on another segment of its network, if one is given."""
         if not physnet:
             return self
         traits = frozenset({port_demand.physnet_trait(physnet)})
         return dataclasses.replace(self, physnet_traits=traits)
 
-    def binds(self, link: Link, vf_switchdev: bool | None = None) -> bool:
+    def with_device(
+        self, device: 'objects.PciDevice | None', vif_type: str | None = None,
+    ) -> 'Vnic':
+        return dataclasses.replace(
+            self, parent=device and parent_of(device), vif_type=vif_type,
+            vf_switchdev=device and is_switchdev(device))
+
+    def binds(
+        self, link: port_links.Link, vf_switchdev: bool | None = None,
+    ) -> bool:
         """False if Neutron is known to refuse the port on that link.
 
         :param vf_switchdev: what ``is_switchdev`` says of the port's device.
         """
-        if self.vnic_type not in _NEED_SWITCHDEV_ON_A_BRIDGE:
+        if self.type not in _NEED_SWITCHDEV_ON_A_BRIDGE or not link.device:
             return True
         offloaded = vf_switchdev
         if offloaded is None or self.keeps_capabilities:
@@ -98,8 +92,22 @@ class Port:
             # A VF in legacy mode has no representor to put on the bridge.
             return offloaded is not False and vf_switchdev is not False
         return not (
-            offloaded and self.vnic_type == model.VNIC_TYPE_DIRECT and
-            link.agent == pf_pins.SRIOV_AGENT)
+            offloaded and self.type == model.VNIC_TYPE_DIRECT and
+            link.agent == port_links.SRIOV_AGENT)
+
+    def could_be_on(self, link: port_links.Link) -> bool:
+        """Whether the link agrees with the VF and the binding that it has."""
+        if self.parent and link.pf not in (None, self.parent):
+            return False
+        if self.vif_type in (model.VIF_TYPE_HW_VEB, model.VIF_TYPE_HOSTDEV):
+            return link.agent not in port_links.BRIDGE_AGENTS
+        if self.vif_type in (model.VIF_TYPE_OVS, model.VIF_TYPE_VHOSTUSER):
+            return link.agent != port_links.SRIOV_AGENT
+        return self.binds(link, self.vf_switchdev)
+
+
+def parent_of(device: 'objects.PciDevice') -> str | None:
+    return device.extra_info.get(PARENT)
 
 
 def is_switchdev(device: 'objects.PciDevice') -> bool | None:
@@ -107,15 +115,3 @@ def is_switchdev(device: 'objects.PciDevice') -> bool | None:
     if device.dev_type != fields.PciDeviceType.SRIOV_VF:
         return None
     return SWITCHDEV in device.network_caps if device.network_caps else None
-
-
-def could_have_bound(port: port_demand.Port, provider_name: str) -> bool:
-    """Whether a provider may be of the driver that has bound a port."""
-    vif_type = port.get('binding:vif_type')
-    agent = pf_pins.agent_in(provider_name)
-    if vif_type in (model.VIF_TYPE_HW_VEB, model.VIF_TYPE_HOSTDEV):
-        return agent not in pf_pins.BRIDGE_AGENTS
-    if vif_type in (model.VIF_TYPE_OVS, model.VIF_TYPE_VHOSTUSER):
-        return agent != pf_pins.SRIOV_AGENT
-    link = Link.from_name(provider_name)
-    return link is None or Port.from_port(port).binds(link)

@@ -1,34 +1,25 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What a compute host does about moves, above all after a crash."""
+"""Find the dead moves that concern this host, and end those that it can."""
 
 from collections import abc
 import contextlib
-import dataclasses
-import functools
 
 from oslo_concurrency import lockutils
 from oslo_log import log as logging
 
+from nova.compute.port_resources.move import clean_up
 from nova.compute.port_resources.move import cures
 from nova.compute.port_resources.move import dead as dead_moves
-from nova.compute.port_resources.move import departure
 from nova.compute.port_resources.move import follow
-from nova.compute.port_resources.move import history as move_history
-from nova.compute.port_resources.move import left_behind
 from nova.compute.port_resources.move import settle
-from nova.compute.port_resources.move import start_up
 from nova.compute.port_resources.move import testimony
 from nova.compute.port_resources.move import whereabouts
-from nova.compute.port_resources.move import work as service_work
 from nova.compute.port_resources import rpcapi as series_rpcapi
 from nova.compute.port_resources import server as local_server
-from nova.compute import vm_states
 import nova.conf
 from nova import context as nova_context
 from nova import exception
 from nova import objects
-from nova.pci import pf_pins
-from nova.port_resources import move_states
 from nova.port_resources import undo
 from nova.scheduler.client.port_resources import api as placement_api
 
@@ -38,51 +29,13 @@ LOG = logging.getLogger(__name__)
 Verdict = dead_moves.Verdict
 
 
-def then_releasing_devices(
-    update: abc.Callable[..., None],
-) -> abc.Callable[..., None]:
-    """Decorate ``ComputeManager.update_available_resource``."""
-    @functools.wraps(update)
-    def wrapper(
-        host: follow.Host, context: nova_context.RequestContext,
-        *args: object, **kwargs: object,
-    ) -> None:
-        update(host, context, *args, **kwargs)
-        left_behind.release_devices(host, context)
-
-    return wrapper
-
-
-class HostMoves:
+class MoveRepair:
     """The compute manager's ``port_moves``."""
 
     def __init__(self, host: follow.Host) -> None:
         self._host = host
-        self.work = service_work.Work()
         # The servers whose failed moves were found to have left nothing.
         self._cleared: dict[str, abc.Hashable] = {}
-        self.finish_operations = functools.partial(
-            departure.finish_operations, host)
-        self.clean_up_after_move = functools.partial(
-            left_behind.clean_up, host)
-
-    def start_up(self, context: nova_context.RequestContext) -> None:
-        if CONF.port_resources.audit_mode == 'repair':
-            undo.attempt(start_up.give_up_moves, self._host, context)
-
-    def may_run_elsewhere(
-        self, context: nova_context.RequestContext,
-        instance: 'objects.Instance',
-    ) -> bool:
-        return bool(undo.attempt(
-            start_up.may_run_elsewhere, self._host, context, instance))
-
-    def describe_guest(
-        self, context: nova_context.RequestContext, server_id: str,
-    ) -> dict[str, object]:
-        return dataclasses.asdict(testimony.own_word(
-            self._host, objects.Instance.get_by_uuid(
-                context, server_id, expected_attrs=[])))
 
     def audit(
         self, context: nova_context.RequestContext, repair: bool,
@@ -118,7 +71,7 @@ class HostMoves:
 
         for server_id in sorted(unsettled):
             undo.attempt(audit_server, server_id)
-        undo.attempt(left_behind.report_guests, host, context, unsettled)
+        undo.attempt(clean_up.report_guests, host, context, unsettled)
         return unsettled
 
     def repair(
@@ -172,63 +125,6 @@ class HostMoves:
         ):
             undo.attempt(bring_network)
 
-    def refuses(
-        self, context: nova_context.RequestContext,
-        migration: 'objects.Migration', task: str | None = None,
-    ) -> bool:
-        """Whether a step has arrived for a move that was given up meanwhile.
-
-        A repair rests on this host's word that it is not working on the move,
-        so a message that was in a queue by then must not start it.
-
-        :param task: the task state that the step needs, if any.
-        """
-        def has_lost_task() -> bool:
-            server = objects.Instance.get_by_uuid(
-                context, migration.instance_uuid, expected_attrs=[])
-            # No repair touches a server for as long as it is resized.
-            return server.task_state != task and (
-                server.vm_state != vm_states.RESIZED)
-
-        def is_given_up() -> bool:
-            with contextlib.suppress(exception.InstanceNotFound):
-                return any(
-                    stored.status in move_states.FAILED or (
-                        task and has_lost_task())
-                    for stored in move_history.migrations(
-                        context, uuid=migration.uuid))
-            return False
-
-        if not undo.attempt(is_given_up):
-            return False
-        LOG.warning(
-            'Not going on with migration %s, because it was given up before '
-            'it reached this host.', migration.uuid,
-            instance_uuid=migration.instance_uuid)
-        undo.attempt(self.repair, context.elevated(), migration.instance_uuid)
-        return True
-
-    def confirmed(
-        self, context: nova_context.RequestContext,
-        instance: 'objects.Instance',
-    ) -> None:
-        """Free the VFs of ports that were deleted before the confirmation.
-
-        A revert would have needed them. Failures are only logged.
-        """
-        def ask_destination() -> None:
-            cached = {vif['id'] for vif in instance.get_network_info()}
-            if deleted := [
-                request.requester_id
-                for request in pf_pins.port_requests(instance.pci_requests)
-                if request.requester_id not in cached
-            ]:
-                series_rpcapi.SeriesAPI().finish_operations(
-                    context, instance.host, instance.uuid, deleted,
-                    retry_detaches=False, timeout=CONF.rpc_response_timeout)
-
-        undo.attempt(ask_destination)
-
     def _judge(
         self, context: nova_context.RequestContext, even_if_down: bool = False,
     ) -> dead_moves.Judge:
@@ -251,7 +147,7 @@ class HostMoves:
     def _follow(
         self, server: local_server.LocalServer, move: dead_moves.DeadMove,
     ) -> None:
-        with self.work.on(move.server_id):
+        with self._host.port_work.on(move.server_id):
             follow.Follow(self._host, server, move).run()
         for other in move.answers:
             series_rpcapi.SeriesAPI().clean_up_after_move(

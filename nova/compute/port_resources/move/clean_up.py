@@ -1,28 +1,48 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Find what failed moves have left on a host that does not have the server."""
+"""Free or report what moves have left on a host."""
 
 import collections
 from collections import abc
 import contextlib
+import functools
 
 from oslo_log import log as logging
 
-from nova.compute.port_resources import allocation as server_allocation
 from nova.compute.port_resources import guest_vifs
 from nova.compute.port_resources.move import history as move_history
 from nova.compute.port_resources.move import testimony
+from nova.compute.port_resources import records
+from nova.compute.port_resources import rpcapi as series_rpcapi
 from nova.compute import power_state
 from nova.compute import vm_states
+import nova.conf
 from nova import context as nova_context
 from nova import exception
 from nova.network import model
 from nova import objects
+from nova.pci import pf_pins
 from nova.pci import port_claims
 from nova.port_resources import move_states
 from nova.port_resources import undo
 from nova.scheduler.client.port_resources import api as placement_api
 
+CONF = nova.conf.CONF
 LOG = logging.getLogger(__name__)
+
+
+def then_releasing_devices(
+    update: abc.Callable[..., None],
+) -> abc.Callable[..., None]:
+    """Decorate ``ComputeManager.update_available_resource``."""
+    @functools.wraps(update)
+    def wrapper(
+        host: testimony.Host, context: nova_context.RequestContext,
+        *args: object, **kwargs: object,
+    ) -> None:
+        update(host, context, *args, **kwargs)
+        release_devices(host, context)
+
+    return wrapper
 
 
 def release_devices(
@@ -36,7 +56,7 @@ def release_devices(
     undo.attempt(_release_devices, host, context)
 
 
-def clean_up(
+def after_move(
     host: testimony.Host, context: nova_context.RequestContext,
     server_id: str,
 ) -> None:
@@ -49,6 +69,27 @@ def clean_up(
             host.driver.unplug_vifs(instance, model.NetworkInfo(
                 vif for vif in instance.get_network_info()
                 if not guest_vifs.device_address(vif)))
+
+
+def after_confirmation(
+    context: nova_context.RequestContext, instance: 'objects.Instance',
+) -> None:
+    """Free the VFs of ports that were deleted before the confirmation.
+
+    A revert would have needed them. Failures are only logged.
+    """
+    def ask_destination() -> None:
+        cached = {vif['id'] for vif in instance.get_network_info()}
+        if deleted := [
+            request.requester_id
+            for request in pf_pins.port_requests(instance.pci_requests)
+            if request.requester_id not in cached
+        ]:
+            series_rpcapi.SeriesAPI().finish_operations(
+                context, instance.host, instance.uuid, deleted,
+                retry_detaches=False, timeout=CONF.rpc_response_timeout)
+
+    undo.attempt(ask_destination)
 
 
 def report_guests(
@@ -137,5 +178,5 @@ def _is_elsewhere(
         instance.vm_state == vm_states.BUILDING or any(
             # A live migration claims before it names its destination.
             not move.dest_compute or host.host in move_history.hosts_of([move])
-            for move in server_allocation.active_migrations(
+            for move in records.active_migrations(
                 context, instance_uuid=instance.uuid)))

@@ -1,17 +1,18 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Change a server's allocation on one node, safely against a concurrent move.
-"""
+"""Write what a plan says to a server's allocation, safely against a move."""
 
 from collections import abc
+import functools
 
 from oslo_log import log as logging
 
+from nova.compute.port_resources import records
 from nova import context as nova_context
 from nova import exception
 from nova import objects
 from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
-from nova.port_resources import move_states
+from nova.port_resources import reconcile
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import writes as allocation_writes
 
@@ -19,8 +20,65 @@ LOG = logging.getLogger(__name__)
 
 # Takes a consumer's amounts and returns the part of them to free.
 Share = abc.Callable[[port_demand.Amounts], port_demand.Amounts]
+# Takes a consumer's amounts, and is called again if they have changed.
+Planner = abc.Callable[[port_demand.Amounts], reconcile.Plan]
 
 FIRST_GENERATION = 1
+
+
+def planned(
+    snapshot: reconcile.Snapshot, held: port_demand.Amounts,
+    scope: reconcile.WholeNode | reconcile.OnePort, server_id: str,
+) -> reconcile.Plan:
+    plan = reconcile.plan(snapshot, held, scope)
+    LOG.debug('Plan: %s.', plan, instance_uuid=server_id)
+    return plan
+
+
+def apply(
+    placement: placement_api.Placement, held: placement_api.Allocation,
+    planner: Planner, may_retry: bool = True,
+    if_empty: port_demand.Amounts | None = None,
+) -> list[tuple[reconcile.Part, errors.NoRoom]]:
+    """Write it all or, if that does not fit, the freeing and each part.
+
+    :param if_empty: what to start from if the consumer holds nothing.
+    :returns: the parts that did not fit.
+    :raises: NoRoom if even the allocation without the parts does not fit.
+    """
+    def write(select: abc.Callable[..., port_demand.Amounts]) -> None:
+        nonlocal held
+
+        def edit(now: placement_api.Allocation) -> port_demand.Amounts:
+            amounts = now.amounts or if_empty or port_demand.Amounts()
+            plan = planner(amounts)
+            return amounts - plan.free + select(plan)
+
+        done = allocation_writes.GuardedChange(
+            placement, held.consumer, may_retry).apply(edit, held)
+        held = done.result if done else held
+
+    try:
+        write(lambda plan: plan.book)
+        return []
+    except errors.NoRoom:
+        parts = planner(held.amounts or if_empty or held.amounts).parts
+        if not parts:
+            raise
+    write(lambda plan: port_demand.Amounts())
+    refused = []
+    for part in parts:
+        try:
+            write(functools.partial(_still_lacking, part))
+        except errors.NoRoom as error:
+            refused.append((part, error))
+    return refused
+
+
+def _still_lacking(
+    part: reconcile.Part, plan: reconcile.Plan,
+) -> port_demand.Amounts:
+    return part.amounts & plan.book
 
 
 class Booking:
@@ -36,6 +94,9 @@ class Booking:
             allocation.placement, allocation.server_id)
 
     def make(self, held: placement_api.Allocation | None = None) -> None:
+        LOG.debug(
+            'Plan: book %s.', port_demand.describe_amounts(self._amounts),
+            instance_uuid=self._allocation.server_id)
         self._change.apply(self._add, held)
 
     def cancel(self) -> None:
@@ -51,10 +112,6 @@ class Booking:
                 unless_moved=lambda held: self._amounts)
             if write.base.generation == FIRST_GENERATION:
                 self._allocation.withdraw_overwrite()
-
-    def write_off(self) -> None:
-        """Disable ``cancel``, because the caller has freed the amounts."""
-        self._cancelled = True
 
     def _add(self, held: placement_api.Allocation) -> port_demand.Amounts:
         if self._allocation.node_id not in held.providers:
@@ -85,12 +142,12 @@ class ServerAllocation:
 
         :param unless_moved: the share to use if the server still holds them.
         """
-        def without(part: Share) -> allocation_writes.Plan:
+        def without(part: Share) -> allocation_writes.Edit:
             return lambda held: (
                 held.amounts - part(held.amounts)
                 if self.node_id in held.providers else held.amounts)
 
-        def plan(held: placement_api.Allocation) -> port_demand.Amounts:
+        def edit(held: placement_api.Allocation) -> port_demand.Amounts:
             # Check after reading the allocation. A move that starts later
             # changes the consumer generation, so our write fails.
             if migration := self._holding_migration():
@@ -100,7 +157,7 @@ class ServerAllocation:
         try:
             change = allocation_writes.GuardedChange(
                 self.placement, self.server_id)
-            write = change.apply(plan)
+            write = change.apply(edit)
         except errors.HeldByMigration as moved:
             change = allocation_writes.GuardedChange(
                 self.placement, moved.migration_id)
@@ -111,7 +168,9 @@ class ServerAllocation:
 
     def is_leaving(self) -> bool:
         """Whether the server is moving, or has moved since it was loaded."""
-        if active_migrations(self._context, instance_uuid=self.server_id):
+        if records.active_migrations(
+            self._context, instance_uuid=self.server_id,
+        ):
             return True
         server = objects.Instance.get_by_uuid(
             self._context, self.server_id, expected_attrs=[])
@@ -145,11 +204,11 @@ class ServerAllocation:
             LOG.warning(
                 'Withdrawing an allocation that was written as the server '
                 'moved away.', instance_uuid=self.server_id)
-            self.placement.write(held, port_demand.Amounts())
+            allocation_writes.delete(self.placement, held)
 
     def _holding_migration(self) -> 'objects.Migration | None':
         try:
-            migrations = active_migrations(
+            migrations = records.active_migrations(
                 self._context, instance_uuid=self.server_id)
         except Exception:
             # An undo must work while the database is down. Assume that the
@@ -161,20 +220,3 @@ class ServerAllocation:
             if self.node_id in held.providers:
                 return migration
         return None
-
-
-def nodes_of(
-    context: nova_context.RequestContext, host: str,
-) -> list['objects.ComputeNode']:
-    try:
-        return list(objects.ComputeNodeList.get_all_by_host(context, host))
-    except exception.ComputeHostNotFound:
-        return []
-
-
-def active_migrations(
-    context: nova_context.RequestContext, **filters: str,
-) -> list['objects.Migration']:
-    """The moves that are under way or wait to be confirmed."""
-    return list(objects.MigrationList.get_by_filters(
-        context, {'status': move_states.ACTIVE, **filters}))

@@ -1,0 +1,39 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Serve the RPC calls that concern a server's moves."""
+
+import dataclasses
+import typing as ty
+
+from nova.compute.port_resources.move import clean_up
+from nova.compute.port_resources.move import departure
+from nova.compute.port_resources.move import testimony
+from nova.compute.port_resources import rpcapi as series_rpcapi
+from nova import context as nova_context
+from nova import objects
+
+
+class MoveEndpoint(series_rpcapi.Endpoint):
+    def finish_operations(
+        self, context: nova_context.RequestContext, server_id: str,
+        deleted_port_ids: list[str], retry_detaches: bool,
+    ) -> None:
+        departure.finish_operations(
+            self._host, context, server_id, deleted_port_ids, retry_detaches)
+
+    def describe_guest(
+        self, context: nova_context.RequestContext, server_id: str,
+    ) -> dict[str, ty.Any]:
+        return dataclasses.asdict(testimony.own_word(
+            self._host, objects.Instance.get_by_uuid(
+                context, server_id, expected_attrs=[])))
+
+    def repair_move(
+        self, context: nova_context.RequestContext, server_id: str,
+        has_new_task: bool,
+    ) -> None:
+        self._host.port_moves.repair(context, server_id, has_new_task)
+
+    def clean_up_after_move(
+        self, context: nova_context.RequestContext, server_id: str,
+    ) -> None:
+        clean_up.after_move(self._host, context, server_id)
