@@ -92,6 +92,32 @@ class PackagingTest(unittest.TestCase):
                 0, result.returncode, f'after {patch.name}:\n{result.stdout}')
         self.assert_equals_the_wheel(tree)
 
+    def test_no_patch_is_too_long_to_review(self):
+        for patch in self.additions:
+            rows = helpers.git(
+                self.folder, 'apply', '--numstat', patch).splitlines()
+            self.assertLess(sum(
+                int(added) for added, _removed, path in map(str.split, rows)
+                if '/tests/' not in path), 1600, patch.name)
+
+    def test_attach_and_detach_work_without_the_later_patches(self):
+        tree = self.pristine()
+        helpers.commit_all(tree)
+        for patch in self.additions:
+            helpers.git(tree, 'am', patch)
+            if (tree / 'nova/compute/port_resources/detach.py').exists():
+                break
+        for later in 'audit', 'move', 'vf_claim.py':
+            self.assertFalse(
+                (tree / 'nova/compute/port_resources' / later).exists())
+        suite = stestr.Suite(
+            'prefix', tree, tree / 'nova/tests/functional/port_resources',
+            tree, self.new_folder(), stestr.NOVA_ENVIRONMENT)
+        ids = suite.test_ids()
+        for part in '.attach.', '.detach.':
+            self.assertGreater(sum(part in each for each in ids), 15)
+        self.assertTrue(suite.run(ids, concurrency=0))
+
     @helpers.needs_quilt
     def test_quilt_gives_the_wheel_from_the_export(self):
         tree = self.pristine()
