@@ -50,7 +50,8 @@ class Host(ty.Protocol):
 class _Build:
     context: nova_context.RequestContext
     groups: abc.Mapping[str, 'objects.RequestGroup']
-    is_rescheduled: bool = False
+    # Whether a clean-up leaves the ports for another host.
+    keeps_ports: bool = True
 
 
 class Builds:
@@ -72,21 +73,34 @@ class Builds:
                 group.requester_id: group
                 for group in request_spec.requested_resources or ()})
 
-    def reschedule(self, instance: 'objects.Instance') -> None:
-        """Have the clean-up that follows leave the ports for the next host."""
+    def keep_ports(self, instance: 'objects.Instance', keep: bool) -> None:
         if build := self._builds.get(instance):
-            build.is_rescheduled = True
+            build.keeps_ports = keep
 
-    def api_to_allocate(self, instance: 'objects.Instance') -> neutron.API:
-        if build := self._builds.get(instance):
-            return _AdoptingAPI(self._host, instance, build)
-        return self._host.network_api
-
-    def api_to_deallocate(self, instance: 'objects.Instance') -> neutron.API:
+    def network_api(self, instance: 'objects.Instance') -> neutron.API:
+        """The API with which to allocate or deallocate its networks."""
         build = self._builds.get(instance)
-        if build and build.is_rescheduled:
+        if build and build.keeps_ports:
             return _AdoptingAPI(self._host, instance, build)
         return self._host.network_api
+
+
+def ending(build: Method) -> Method:
+    """Decorate ``ComputeManager._build_and_run_instance``.
+
+    What comes after it deletes the ports as usual, unless it reschedules.
+    """
+    @functools.wraps(build)
+    def wrapper(
+        manager: ty.Any, context: nova_context.RequestContext,
+        instance: 'objects.Instance', *args: object, **kwargs: object,
+    ) -> object:
+        try:
+            return build(manager, context, instance, *args, **kwargs)
+        finally:
+            manager.port_builds.keep_ports(instance, False)
+
+    return wrapper
 
 
 def discarding_on_failure(build: Method) -> Method:
