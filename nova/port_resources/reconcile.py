@@ -92,7 +92,7 @@ def plan(
             reasons.append('the server still holds another node')
         drift = dataclasses.replace(
             drift, held=port_demand.on(drift.held, scope.tree))
-    unclaimed = _unclaimed(snapshot, drift, scope.tree)
+    unclaimed = _unclaimed(snapshot, drift, scope.tree, scope)
     if unclaimed != drift.surplus:
         reasons.append(_UNKNOWN_PROVIDER)
     free = port_demand.Amounts({
@@ -109,20 +109,24 @@ def plan(
 
 def _unclaimed(
     snapshot: Snapshot, drift: allocation_drift.Drift,
-    providers: abc.Container[str | None],
+    providers: abc.Container[str | None], scope: WholeNode | OnePort,
 ) -> port_demand.Amounts:
     """The surplus that no port can be using.
 
     A group whose provider is unknown may be on any, so each keeps its amounts.
+    Where a port has just left, that port explains a surplus which is too small
+    to be such a group's.
     """
     unclaimed = drift.surplus if snapshot.is_complete else (
         port_demand.Amounts())
     for demand in snapshot.demands:
         for group in demand.groups:
-            if group.provider not in providers:
-                for slot in unclaimed:
-                    unclaimed[slot] -= group.resources.get(
-                        slot.resource_class, 0)
+            if group.provider in providers:
+                continue
+            for slot, surplus in unclaimed.items():
+                amount = group.resources.get(slot.resource_class, 0)
+                if amount <= surplus or isinstance(scope, WholeNode):
+                    unclaimed[slot] -= amount
     return +unclaimed
 
 
@@ -135,7 +139,7 @@ def _share(
         {slot.resource_class for slot in own})
     providers = {slot.provider for slot in held}
     share = port_demand.on(
-        _unclaimed(snapshot, drift, providers),
+        _unclaimed(snapshot, drift, providers, scope),
         providers if scope.anywhere else scope.leaving.former_providers)
     if snapshot.is_complete:
         share |= own & drift.surplus

@@ -4,6 +4,7 @@
 import concurrent.futures
 import copy
 import datetime
+import importlib.util
 import threading
 import time
 from unittest import mock
@@ -72,6 +73,11 @@ class PortResourcesTestCase(
         self.settle()
         super().tearDown()
         self.assertRulesFired()
+
+    def require(self, part):
+        """Skip the rest in a tree that has only the series' first patches."""
+        if not importlib.util.find_spec(f'nova.compute.port_resources.{part}'):
+            self.skipTest(f'A later patch adds "{part}".')
 
     def _use_fixtures(self):
         self.policy = self.useFixture(nova_fixtures.RealPolicyFixture())
@@ -211,6 +217,7 @@ class PortResourcesTestCase(
 
     def audit(self, passes=3, hosts=None):
         """Run the periodic audit, with its settling time between passes."""
+        self.require('audit')
         for number in range(passes):
             if number:
                 self.advance_time(CONF.port_resources.audit_settle_time + 1)

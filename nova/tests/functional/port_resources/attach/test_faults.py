@@ -19,7 +19,7 @@ class FaultTestCase(base.PortResourcesTestCase):
         super().setUp()
         # Whatever goes wrong must spare this port's share.
         self.sibling = self.port(1000, vnic_type='direct')
-        self.server = self.boot(self.sibling)
+        self.server = self.server_with(self.sibling)
         self.direct = self.port(2000, 3000, vnic_type='direct')
 
     def assertFails(self, status, *fragments, port=None):

@@ -274,6 +274,7 @@ class ServerLeavesTest(RaceTestCase):
                 if not problem.startswith('Guests')], step)
 
     def _race_with_move(self, action, arguments, finish=None):
+        self.require('move')
         self.start_host('compute2')
         server = self.boot(self.port(egress=7))
         for step in (*BEFORE_THE_BIND, ('driver attach_interface', False)):
@@ -300,7 +301,8 @@ class ServerLeavesTest(RaceTestCase):
             'os-migrateLive', {'host': None, 'block_migration': 'auto'})
 
     def test_other_actions_in_mid_attach_lose_no_record(self):
-        server = self.boot(self.port(1000, vnic_type='direct'))
+        self.require('move')
+        server = self.server_with(self.port(1000, vnic_type='direct'))
         port = self.port(1000, vnic_type='direct')
         for action, arguments, finish in (
             ('reboot', {'type': 'HARD'}, None),
@@ -403,7 +405,7 @@ class PortChangesTest(RaceTestCase):
         self.assertBooksBalance()
 
     def test_a_port_deleted_in_mid_attach_leaves_nothing(self):
-        server = self.boot(self.port(1000, vnic_type='direct'))
+        server = self.server_with(self.port(1000, vnic_type='direct'))
 
         def delete(port):
             self.neutron.delete_port(port)

@@ -127,7 +127,7 @@ class DetachTest(base.PortResourcesTestCase):
         super().setUp()
         self.direct = self.port(2000, vnic_type='direct')
         self.sibling = self.port(1000, vnic_type='direct')
-        self.server = self.boot(self.direct, self.sibling)
+        self.server = self.server_with(self.direct, self.sibling)
 
     def test_a_detached_port_is_recorded_and_can_be_used_again(self):
         self.notifier.reset()
@@ -279,7 +279,7 @@ class DeletedPortTest(base.PortResourcesTestCase):
         super().setUp()
         self.direct = self.port(2000, vnic_type='direct')
         self.sibling = self.port(1000, vnic_type='direct')
-        self.server = self.boot(self.direct, self.sibling)
+        self.server = self.server_with(self.direct, self.sibling)
 
     def test_it_is_freed_though_a_refresh_dropped_it_from_the_cache(self):
         # Neutron batches events, so an earlier one can arrive with this one.
@@ -353,6 +353,7 @@ class DeletedPortTest(base.PortResourcesTestCase):
         self.assertBooksBalance()
 
     def test_one_deleted_while_a_move_awaits_confirmation_is_freed(self):
+        self.require('move')
         self.start_host('compute2')
         for port, finish in ((self.sibling, 'revertResize'),
                              (self.direct, 'confirmResize')):

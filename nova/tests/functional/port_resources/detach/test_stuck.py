@@ -20,7 +20,7 @@ class StuckTestCase(drift.DriftTestCase):
         super().setUp()
         self.tap = self.port(egress=1000)
         self.vf = self.port(egress=2000, vnic_type='direct')
-        self.server = self.boot(self.tap, self.vf)
+        self.server = self.server_with(self.tap, self.vf)
         self.hypervisor = self.hypervisors['compute1']
         self.deliver_events()
 
@@ -233,6 +233,7 @@ class SlowGuestTest(StuckTestCase):
         self.assertBooksBalance()
 
     def test_a_silent_neutron_delays_no_start_up_and_no_periodic_task(self):
+        self.require('audit')
         answers = threading.Event()
         self.faults.run(
             'neutron GET /ports', lambda: answers.wait(faults.PATIENCE),
