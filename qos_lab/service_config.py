@@ -159,16 +159,12 @@ class _Writer:
         }
 
     def placement(self) -> ini.Sections:
-        sections: ini.Sections = {
+        return {
             'placement_database': {
                 **self._database('placement'),
                 'sync_on_startup': True,
             }
         }
-        if self._state.distributed:
-            # On MariaDB, a retry inside Placement can over-book a provider.
-            sections['placement'] = {'allocation_conflict_retry_count': 1}
-        return sections
 
     def glance(self) -> ini.Sections:
         def store(name: str) -> ini.Section:
@@ -227,9 +223,6 @@ class _Writer:
             'ml2_type_vlan': {'network_vlan_ranges': ','.join(vlans)},
             'ml2_type_vxlan': {'vni_ranges': '1:1000'},
         }
-        if self._state.options.unified_limits:
-            sections['port_resources'] = {'unified_limits': True}
-            sections['oslo_limit'] = self._limit_reader()
         return ini.merge(sections, real_config.neutron() if real else {})
 
     def nova(self) -> ini.Sections:

@@ -38,6 +38,15 @@ def by_class(groups: abc.Iterable[model.Group]) -> collections.Counter[str]:
     return total
 
 
+def net_growth(pairs: abc.Iterable[tuple[Amounts, Amounts]]) -> Amounts:
+    """What several allocations gain together, given each before and after."""
+    growth = Amounts()
+    for before, after in pairs:
+        growth.update(after)
+        growth.subtract(before)
+    return +growth
+
+
 def exchanged(held: Amounts, old: Amounts, new: Amounts) -> Amounts:
     """An allocation with one guarantee in place of another.
 

@@ -30,6 +30,8 @@ class Write:
     before: placement.Allocation
     after: placement.Allocation
     requested_before: amounts.Amounts
+    #: Whether a provider that it raises holds more than the changed ports'.
+    is_shared: bool = False
 
     @property
     def consumer(self) -> str:
@@ -41,12 +43,27 @@ class Write:
         return dataclasses.replace(
             self.after, generation=self.after.generation + 1)
 
+    @property
+    def growth(self) -> amounts.Amounts:
+        return self.after.held - self.before.held
+
     def was_left_by(self, allocation: placement.Allocation) -> bool:
         """Whether the allocation has moved off the host of this write."""
         host = {
             slot.provider for slot in self.before.held
             if not slot.resource_class.startswith('NET_')}
         return not host <= allocation.providers
+
+    def lost_from(
+        self, allocation: placement.Allocation | None,
+        requested: amounts.Amounts,
+    ) -> amounts.Amounts:
+        """What it has added, the ports request, and is no longer there."""
+        if allocation is None or self.was_left_by(allocation):
+            return amounts.Amounts()
+        lacking = (self.after.held & requested) - allocation.held
+        return amounts.Amounts({
+            slot: lacking[slot] for slot in lacking if slot in self.growth})
 
     def reverted_in(
         self, allocation: placement.Allocation, requested: amounts.Amounts,
@@ -59,7 +76,7 @@ class Write:
 class Compensation:
     def __init__(
         self, context: n_context.Context, placement_client: placement.Client,
-        compute_client: compute.Client | None,
+        compute_client: compute.Client,
     ) -> None:
         self._context = context
         self._placement = placement_client
@@ -126,8 +143,6 @@ class Compensation:
 
         The server gets that allocation back if the move is reverted.
         """
-        if self._compute is None:
-            return
         migration = self._compute.latest_migration(write.consumer)
         allocation = migration and self._placement.allocation(migration)
         if allocation and allocation.held == write.after.held:

@@ -1,15 +1,18 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Ask Nova whether servers are moving, and which project owns them.
+"""Ask Nova whether servers exist or are moving, and whose they are.
 
 Neither the port nor Placement shows an unconfirmed resize, yet a revert would
 bring back the allocation that was made for the old policy.
 
-Servers are only listed, never shown. The detailed views call Neutron, whose
-workers may all be waiting here.
+Servers are listed where that will do. Showing one makes Nova call Neutron,
+whose workers may all be waiting here.
 """
 
 from collections import abc
+import http
 from urllib import parse
+
+import requests
 
 from neutron_port_resources import rest
 
@@ -55,6 +58,27 @@ class Client(rest.Client):
     def owned_by(self, servers: abc.Set[str], project_id: str) -> set[str]:
         return self._matching(servers, {'project_id': project_id})
 
+    def disowns(self, device_id: str) -> bool:
+        """Whether Nova says that it has no such server.
+
+        A listing would not do, as it leaves out the cells that do not answer.
+        """
+        return _is_novas_404(self._show(device_id))
+
+    def isolates_groups(self, server: str) -> bool:
+        """Whether its flavor gives each request group a provider of its own.
+        """
+        reply = self._show(server)
+        if reply.status_code == http.HTTPStatus.NOT_FOUND:
+            return False
+        with self._parsing(reply) as body:
+            extra_specs = body['server']['flavor'].get('extra_specs', {})
+            return bool(extra_specs.get('group_policy') == 'isolate')
+
+    def _show(self, server: str) -> requests.Response:
+        return self._request(
+            'GET', f'/servers/{parse.quote(server, safe="")}', timeout=TIMEOUT)
+
     def latest_migration(self, server: str) -> str | None:
         query = parse.urlencode({'instance_uuid': server, 'limit': 1})
         reply = self._request(
@@ -85,3 +109,12 @@ class Client(rest.Client):
             if not has_more:
                 return
             query = {**query, 'marker': page[-1]}
+
+
+def _is_novas_404(reply: requests.Response) -> bool:
+    """A proxy's 404 says nothing of a server."""
+    try:
+        return reply.status_code == http.HTTPStatus.NOT_FOUND and (
+            'itemNotFound' in reply.json())
+    except (TypeError, ValueError):
+        return False

@@ -8,7 +8,7 @@ GROUP = 'port_resources'
 _OPTIONS = [
     cfg.StrOpt(
         'unbookable_guarantees',
-        default='allow',
+        default='refuse',
         choices=[
             ('allow', 'Accept the change, and allocate nothing for it.'),
             ('refuse', 'Answer 409.'),
@@ -23,13 +23,14 @@ Give this the same value as the option of the same name in nova.conf.
 """),
     cfg.BoolOpt(
         'unified_limits',
-        default=False,
+        default=True,
         help="""
 Refuse a change that takes a project over one of Nova's unified limits for
-bandwidth or packet rate.
+bandwidth or packet rate, if Keystone has such a limit.
 
-This needs oslo.limit, and an ``[oslo_limit]`` section like the one in
-nova.conf, which names the endpoint of the compute service.
+The limits are read with the ``[oslo_limit]`` section, which is like the one in
+nova.conf and names the endpoint of the compute service. Without that section
+they are read with the credentials and the region in ``[nova]``.
 """),
     cfg.IntOpt(
         'max_servers_per_change',

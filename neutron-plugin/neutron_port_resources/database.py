@@ -139,7 +139,7 @@ class _Reader:
     ) -> list[model.Change]:
         """Return a Change for each server's port whose request groups differ.
 
-        :raises SubportsExceedParent: if the operator has asked for that.
+        :raises SubportsExceedParent: unless the operator allows that.
         """
         pairs = [
             (before, after) for before, after in pairs

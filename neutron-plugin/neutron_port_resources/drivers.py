@@ -5,6 +5,10 @@ The traits do not tell, as bridges carry the direct vNIC trait too. The agent
 type in the provider's name does.
 """
 
+from collections import abc
+import re
+import typing
+
 from neutron.common.ovn import constants as ovn_constants
 from neutron_lib.api.definitions import portbindings
 from neutron_lib import constants
@@ -31,6 +35,20 @@ def binds(change: model.Change, provider: placement.Provider) -> bool:
     if agent_type := loaded and getattr(loaded.obj, 'agent_type', None):
         return bool(provider.agent_type == agent_type)
     return not _refuses(provider.agent_type, change.after)
+
+
+def devices(
+    agent_type: str, configuration: abc.Mapping[str, typing.Any],
+    provider: placement.Provider, physnet: str | None,
+) -> abc.Container[str] | None:
+    """What an agent reports, or None if it says nothing of such a provider."""
+    if is_ovn(provider) and agent_type in ovn_constants.OVN_CONTROLLER_TYPES:
+        mappings = configuration.get('bridge-mappings')
+        # The provider for tunnels has no bridge.
+        return re.split('[:,]', mappings) if physnet and mappings else None
+    if agent_type == provider.agent_type:
+        return configuration.get(constants.RP_BANDWIDTHS)
+    return None
 
 
 def _refuses(agent_type: str, port: model.Port) -> bool:

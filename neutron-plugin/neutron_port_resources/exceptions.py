@@ -44,16 +44,23 @@ class GuaranteeDoesNotFit(Refusal):
     message = _REFUSED + '%(cause)s'
 
     def __init__(
-        self, ports: abc.Iterable[model.Port] = (), on_pf: bool = False,
-        **kwargs: object,
+        self, ports: abc.Iterable[model.Port] = (), cause: str = '',
+        breaks_units: bool = False,
     ) -> None:
-        super().__init__(ports, cause=(
-            'the physical function (PF) that carries a bound SR-IOV port is '
-            'full, and does not have the capacity for the new guarantee. If '
-            'you detach the port, change the policy and attach it again, '
-            'Nova may find another PF.' if on_pf else
+        """:param breaks_units: Placement has refused it for another cause."""
+        super().__init__(ports, cause=cause or (
+            "a server's total would be outside the limits that its host sets "
+            'for one server (min_unit, max_unit or step_size).'
+            if breaks_units else
             'the host of a bound port does not have the capacity for the new '
             'guarantee.'))
+        self.breaks_units = breaks_units
+
+
+class GuaranteesNotIsolated(Refusal):
+    message = _REFUSED + (
+        "the flavor of a port's server has group_policy=isolate, and another "
+        "of the server's guarantees is on the same bridge, PF or switch.")
 
 
 class LimitExceeded(Refusal):

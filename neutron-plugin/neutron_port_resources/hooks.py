@@ -19,8 +19,6 @@ from neutron_lib import context as n_context
 from neutron_lib.plugins import constants as plugin_constants
 from neutron_lib.plugins import directory
 from neutron_lib.services.qos import constants as qos_constants
-from oslo_config import cfg
-from oslo_log import log as logging
 from oslo_utils import uuidutils
 import sqlalchemy as sa
 
@@ -28,13 +26,12 @@ from neutron_port_resources import booking
 from neutron_port_resources import compute
 from neutron_port_resources import conf
 from neutron_port_resources import database
+from neutron_port_resources import limits
 from neutron_port_resources import model
 from neutron_port_resources import placement
 from neutron_port_resources import rest
 from neutron_port_resources import turns
 from neutron_port_resources import update
-
-LOG = logging.getLogger(__name__)
 
 _POLICY = qos_constants.QOS_POLICY_ID
 _Method = abc.Callable[..., database.Resource]
@@ -59,11 +56,8 @@ class Hooks:
         if not isinstance(core, ml2_plugin.Ml2Plugin):
             raise RuntimeError(
                 'The port_resources service plugin needs core_plugin = ml2.')
-        if not cfg.CONF.nova.auth_type:
-            LOG.warning('[nova] in neutron.conf has no credentials, so QoS '
-                        'policy changes during a resize cannot be refused.')
         if conf.uses_unified_limits():
-            _limits_module()  # Without oslo.limit, fail now.
+            limits.configure()
         self._take_over_from(qos)
         # Callbacks alone will not do: none runs before a network's update,
         # nor after a commit that fails.
@@ -161,10 +155,8 @@ class Hooks:
         client = placement.Client(self._placement_session, context)
         return booking.Booking(
             context, changes, client,
-            compute.Client(self._compute_session, context)
-            if cfg.CONF.nova.auth_type else None,
-            _limits_module().Limits(context, client)
-            if conf.uses_unified_limits() else None)
+            compute.Client(self._compute_session, context),
+            limits.Limits(context, client) if limits.apply_here() else None)
 
     def _running(self, payload: events.DBEventPayload) -> update.Update | None:
         running = self._state.running
@@ -257,13 +249,3 @@ def _before_subports_commit(
         else payload.metadata['subports'])
     database.check_new_subports(
         payload.context, (subport.port_id for subport in subports))
-
-
-def _limits_module() -> typing.Any:
-    try:
-        from neutron_port_resources import limits
-    except ImportError as error:
-        raise RuntimeError(
-            '[port_resources] unified_limits needs oslo.limit. Install '
-            'neutron-port-resources[limits].') from error
-    return limits

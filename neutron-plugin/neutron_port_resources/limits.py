@@ -1,8 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Keep each project within Nova's unified limits.
-
-Import this only if the limits are on, because oslo.limit is optional.
-"""
+"""Keep each project within Nova's unified limits."""
 
 import collections
 from collections import abc
@@ -11,20 +8,61 @@ import functools
 import typing as ty
 
 from keystoneauth1 import exceptions as ks_exceptions
+from keystoneauth1 import identity
+from keystoneauth1 import loading
 from neutron_lib import context as n_context
 from openstack import exceptions as sdk_exceptions
+from oslo_config import cfg
 from oslo_limit import exception as limit_exceptions
 from oslo_limit import limit
 from oslo_log import log as logging
 
 from neutron_port_resources import compensation
+from neutron_port_resources import conf
 from neutron_port_resources import exceptions
 from neutron_port_resources import placement
+from neutron_port_resources import rest
 
 LOG = logging.getLogger(__name__)
 
 # Nova's limit on a resource class has this before the name of the class.
 _PREFIX = 'class:'
+
+_SECTION = 'oslo_limit'
+_ENDPOINT_OPTIONS = (
+    'endpoint_id', 'endpoint_service_name', 'endpoint_service_type')
+_SESSION_OPTIONS = ('cafile', 'certfile', 'insecure', 'keyfile')
+
+
+def configure() -> None:
+    """Fill in from ``[nova]`` what ``[oslo_limit]`` leaves unset."""
+    loading.register_auth_conf_options(cfg.CONF, _SECTION)
+    own, nova = cfg.CONF[_SECTION], cfg.CONF.nova
+    defaults: dict[str, object] = {'timeout': rest.DEFAULT_TIMEOUT}
+    if not (own.auth_type or own.auth_section):
+        if not isinstance(
+            rest.load_session('nova').auth, identity.BaseIdentityPlugin,
+        ):
+            return  # A cloud without Keystone has no limits.
+        defaults |= {name: nova[name] for name in _SESSION_OPTIONS} | {
+            'auth_section': nova.auth_section or 'nova',
+            'region_name': nova.region_name,
+            'valid_interfaces': [nova.endpoint_type]}
+    if not any(own[name] for name in _ENDPOINT_OPTIONS):
+        defaults |= {
+            'endpoint_service_type': 'compute',
+            'endpoint_region_name': nova.region_name,
+            'endpoint_interface': nova.endpoint_type}
+    for name, value in defaults.items():
+        cfg.CONF.set_default(name, value, _SECTION)
+    # Options that are missing or misspelt fail the start, and not a request.
+    loading.load_auth_from_conf_options(cfg.CONF, _SECTION)
+
+
+def apply_here() -> bool:
+    """Whether there is a Keystone to ask, and the operator has not said no."""
+    return conf.uses_unified_limits() and any(
+        cfg.CONF[_SECTION][name] for name in _ENDPOINT_OPTIONS)
 
 
 class Limits:
@@ -122,5 +160,7 @@ def _reporting_outage() -> abc.Iterator[None]:
         # oslo.limit raises this if it cannot find the endpoint.
         ValueError,
     ) as error:
-        LOG.warning('Cannot read the limits with [oslo_limit]: %s', error)
+        LOG.warning(
+            'Cannot read the limits, with [oslo_limit] or else [nova]: %s',
+            error)
         raise exceptions.ServiceUnreachable(service='identity') from error

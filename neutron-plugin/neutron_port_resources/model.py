@@ -11,6 +11,8 @@ from oslo_utils import uuidutils
 
 ALLOCATION = 'allocation'
 
+_CONTAINER_OWNERS = ('compute:kuryr', 'compute:zun')
+
 
 class Kind(enum.Enum):
     BANDWIDTH = 'bandwidth'
@@ -43,8 +45,13 @@ class Port:
         """The uuid of the server that owns the port, if one does."""
         if (self.device_owner.startswith(constants.DEVICE_OWNER_COMPUTE_PREFIX)
                 and uuidutils.is_uuid_like(self.device_id)):
-            return self.device_id
+            return self.device_id.lower()
         return None
+
+    @property
+    def may_be_a_containers(self) -> bool:
+        """An availability zone could have the same name."""
+        return self.device_owner in _CONTAINER_OWNERS
 
     @property
     def consumer(self) -> str | None:
@@ -127,6 +134,10 @@ class Change:
         """Whether the update also gives the port another server or host."""
         return ((self.before.consumer, self.before.host) !=
                 (self.after.consumer, self.after.host))
+
+    @property
+    def server(self) -> str | None:
+        return self.before.server or self.after.server
 
     @property
     def is_bound(self) -> bool:

@@ -6,7 +6,6 @@ rejected write from one whose reply was lost, so it is not used.
 """
 
 from collections import abc
-from concurrent import futures
 import dataclasses
 import typing
 from urllib import parse
@@ -20,9 +19,6 @@ from neutron_port_resources import exceptions
 from neutron_port_resources import rest
 
 LOG = logging.getLogger(__name__)
-
-#: Fewer than the ten connections that a session keeps.
-CONCURRENT_READS = 8
 
 #: Decorates a function that reads allocations and then writes them.
 retry_on_conflict = tenacity.retry(
@@ -95,9 +91,7 @@ class Client(rest.Client):
         self, consumers: abc.Sequence[str],
     ) -> dict[str, Allocation | None]:
         """Placement has no request for several consumers, so they overlap."""
-        with futures.ThreadPoolExecutor(CONCURRENT_READS) as pool:
-            found = pool.map(self.allocation, consumers)
-            return dict(zip(consumers, found, strict=True))
+        return rest.ask_each(self.allocation, consumers)
 
     def write(self, allocations: abc.Sequence[Allocation]) -> None:
         """Replace all of the allocations or none.
@@ -122,7 +116,8 @@ class Client(rest.Client):
         LOG.info('Placement rejected an allocation: %s', detail)
         if code == 'placement.concurrent_update':
             raise exceptions.ConcurrentChange()
-        raise exceptions.GuaranteeDoesNotFit()
+        raise exceptions.GuaranteeDoesNotFit(
+            breaks_units='violate inventory constraints' in detail)
 
     def providers_with(self, *traits: str) -> list[Provider]:
         return self._providers(required=','.join(traits))
@@ -147,6 +142,16 @@ class Client(rest.Client):
                 name: int((row['total'] - row['reserved']) *
                           row['allocation_ratio']) - used.get(name, 0)
                 for name, row in body['inventories'].items()}
+
+    def overfull(self, slots: abc.Collection[amounts.Slot]) -> bool:
+        """Whether more is booked of one of these than its provider has.
+
+        When two writes overlap on MySQL, Placement retries the later one in a
+        transaction that does not see the other's usage, and accepts both.
+        Whichever commits last finds that out here.
+        """
+        free = rest.ask_each(self.free, {slot.provider for slot in slots})
+        return any(free[provider].get(name, 0) < 0 for provider, name in slots)
 
     def project_usage(self, project_id: str) -> dict[str, int]:
         query = parse.urlencode({'project_id': project_id})

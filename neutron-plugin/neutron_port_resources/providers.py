@@ -73,12 +73,18 @@ class Finder:
         if amounts.by_class(after) - amounts.by_class(before):
             raise exceptions.GuaranteeNotBookable()
 
+    def links_on_host(self, change: model.Change) -> list[placement.Provider]:
+        """The links of the port's driver and networks, on the port's host."""
+        return self._on_networks(change, None)
+
     def _choose(
         self, change: model.Change, group: model.Group,
         allocation: placement.Allocation,
     ) -> str | None:
         mapped = change.before.provider_of(group.kind)
-        if mapped in allocation.providers and not _in_doubt(change, group):
+        if mapped in allocation.providers and not (
+            _in_doubt(change, group) or self._is_stale(change, mapped)
+        ):
             return mapped
         if group.kind is model.Kind.BANDWIDTH:
             found = self._links(change, mapped, allocation)
@@ -106,9 +112,7 @@ class Finder:
     ) -> list[placement.Provider]:
         """The bridges or PFs that could carry a port's traffic."""
         port, physnets = change.after, change.wiring.physnets
-        found = list(dict.fromkeys(
-            provider for physnet in physnets for provider in self._near(
-                change, allocation, _network_trait(physnet))))
+        found = self._on_networks(change, allocation)
         functions = [
             provider for provider in found
             if provider.agent_type == constants.AGENT_TYPE_NIC_SWITCH]
@@ -121,6 +125,35 @@ class Finder:
             raise exceptions.ProviderUncertain()
         return found
 
+    def _on_networks(
+        self, change: model.Change, allocation: placement.Allocation | None,
+    ) -> list[placement.Provider]:
+        return list(dict.fromkeys(
+            provider for physnet in change.wiring.physnets
+            for provider in self._near(
+                change, allocation, _network_trait(physnet))
+            if self._is_reported(change.after.host, provider, physnet)))
+
+    def _is_stale(self, change: model.Change, uuid: str | None) -> bool:
+        """Whether it has outlived its bridge or PF, which was renamed."""
+        vnic_trait = placement_utils.vnic_type_trait(change.after.vnic_type)
+        return any(
+            not self._is_reported(change.after.host, provider, physnet)
+            for physnet in change.wiring.physnets
+            for provider in self._providers_with(
+                vnic_trait, _network_trait(physnet))
+            if provider.uuid == uuid)
+
+    def _is_reported(
+        self, host: str, provider: placement.Provider, physnet: str | None,
+    ) -> bool:
+        """False only if an agent of its kind lists other devices."""
+        listed = [
+            devices for agent_type, agent in self._agents(host)
+            if (devices := drivers.devices(
+                agent_type, agent, provider, physnet)) is not None]
+        return not listed or any(provider.device in each for each in listed)
+
     def _switches(
         self, change: model.Change, group: model.Group,
         allocation: placement.Allocation,
@@ -132,7 +165,7 @@ class Finder:
             and self._resource_classes(provider.uuid) >= set(group.resources)]
 
     def _near(
-        self, change: model.Change, allocation: placement.Allocation,
+        self, change: model.Change, allocation: placement.Allocation | None,
         *traits: str,
     ) -> list[placement.Provider]:
         """Providers with some traits, of the driver that binds the port."""
@@ -149,7 +182,7 @@ class Finder:
         # like the host, only the server's allocation leads to it.
         return on_host or [
             provider for provider in able
-            if drivers.is_ovn(provider)
+            if drivers.is_ovn(provider) and allocation
             and provider.root in allocation.providers]
 
     def _has_providers(self, change: model.Change) -> bool:
@@ -160,21 +193,26 @@ class Finder:
 
     def _hypervisors(self, host: str) -> set[str]:
         return {
-            name for agent in self._agents(host)
+            name for _type, agent in self._agents(host)
             for name in agent.get('resource_provider_hypervisors', {}).values()
         } | {host}
 
     def _physical_functions(self, change: model.Change) -> set[str]:
         return {
-            device for agent in self._agents(change.after.host)
+            device for _type, agent in self._agents(change.after.host)
             for physnet in change.wiring.physnets
             for device in agent.get('device_mappings', {}).get(physnet, ())}
 
-    def _load_agents(self, host: str) -> list[dict[str, typing.Any]]:
-        """The configuration that each agent on a host reports."""
+    def _load_agents(
+        self, host: str,
+    ) -> list[tuple[str, dict[str, typing.Any]]]:
+        """The type of each agent on a host, and the configuration it reports.
+        """
         agents = directory.get_plugin().get_agents(
             self._context, filters={'host': [host]})
-        return [agent.get('configurations') or {} for agent in agents]
+        return [
+            (agent['agent_type'], agent.get('configurations') or {})
+            for agent in agents]
 
 
 def _in_doubt(change: model.Change, group: model.Group) -> bool:

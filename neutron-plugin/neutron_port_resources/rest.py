@@ -2,6 +2,7 @@
 """Send JSON requests to another service, with Neutron's credentials for it."""
 
 from collections import abc
+from concurrent import futures
 import contextlib
 import typing
 
@@ -21,6 +22,18 @@ LOG = logging.getLogger(__name__)
 
 #: Seconds, where the service's section of neutron.conf sets no timeout.
 DEFAULT_TIMEOUT = 30
+#: Fewer than the ten connections that a session keeps.
+CONCURRENT_READS = 8
+
+_Answer = typing.TypeVar('_Answer')
+
+
+def ask_each(
+    ask: abc.Callable[[str], _Answer], ids: abc.Collection[str],
+) -> dict[str, _Answer]:
+    """Make one request for each id, several at a time."""
+    with futures.ThreadPoolExecutor(CONCURRENT_READS) as pool:
+        return dict(zip(ids, pool.map(ask, ids), strict=True))
 
 
 def load_session(section: str) -> ks_session.Session:
@@ -30,6 +43,11 @@ def load_session(section: str) -> ks_session.Session:
         auth: typing.Any = noauth.NoAuth(endpoint=options.auth_section)
     else:
         auth = loading.load_auth_from_conf_options(cfg.CONF, section)
+    if auth is None:
+        raise RuntimeError(
+            f'The port_resources service plugin has to call {section}, but '
+            f'[{section}] in neutron.conf has no auth_type. Give that section '
+            f"an admin's credentials.")
     return loading.load_session_from_conf_options(
         cfg.CONF, section, auth=auth,
         timeout=options.timeout or DEFAULT_TIMEOUT)

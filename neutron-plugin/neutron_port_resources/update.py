@@ -5,8 +5,8 @@ Neutron runs the update up to its commit. If a guarantee changes, the
 transaction is rolled back, the change is booked, and the update runs again.
 It commits once it makes exactly the changes that were booked.
 
-So no database lock is held while Placement is called, a request that Neutron
-rejects books nothing, and Neutron's own retries all share one booking.
+So no database lock is held while Placement is written to, a request that
+Neutron rejects books nothing, and Neutron's own retries all share one booking.
 """
 
 from collections import abc
@@ -47,6 +47,7 @@ class Update:
         self._context = context
         self._new_booking = new_booking
         self._booking: booking.Booking | None = None
+        self._committed: booking.Booking | None = None
         self._committing = False
         # Neutron forgets the If-Match header once it has checked it.
         self._if_match = context.get_transaction_constraint()
@@ -66,6 +67,8 @@ class Update:
             raise
         finally:
             self._undo()
+            if self._committed:
+                self._committed.secure()
 
     def _run(
         self, update: abc.Callable[[], database.Resource],
@@ -98,6 +101,8 @@ class Update:
             raise _NotBooked(changes)
         for port in self._booking.ports:
             database.store_profile(self._context, port)
+        if not self._booking.is_intact():
+            raise _NotBooked(changes)
         self._booking.confirm()
         self._committing = True
         return self._booking.ports
@@ -109,7 +114,8 @@ class Update:
         """
         if self._booking is None or not self._committing:
             return []
-        kept, self._booking = self._booking, None
+        kept = self._committed = self._booking
+        self._booking = None
         before = {change.before.id: change.before for change in kept.changes}
         return [
             port for port in kept.ports

@@ -187,9 +187,8 @@ class DiskMove:
     ) -> None:
         slot = disk_allocations.disk_slot(target)
         needed = sum(new[slot] - old.amounts[slot] for old, new in changes)
-        usages = self._placement.get(
-            f'/resource_providers/{target}/usages', 'usages')['usages']
-        free = link_providers.capacity_of(disk) - usages.get(orc.DISK_GB, 0)
+        usages = self._placement.detail(target, 'usages')
+        free = placement_api.capacity_of(disk) - usages.get(orc.DISK_GB, 0)
         if needed > max(free, 0):
             raise errors.DiskMoveRefused(
                 f'{name} is {needed - free} GB too small. The servers need '

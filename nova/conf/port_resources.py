@@ -88,13 +88,15 @@ or Placement, where that service's own ``timeout`` option is not set.
 """),
     cfg.BoolOpt(
         'wait_for_vif_plugged',
-        default=False,
         help="""
-Answer an interface attach only once Neutron has reported the port as wired.
-
-If the report is a failure, or does not come within ``[DEFAULT]
-vif_plugging_timeout`` seconds, the attach is undone and fails. Set this on
+Whether an interface attach answers only once Neutron has reported the port as
+wired. It waits at most ``[DEFAULT] vif_plugging_timeout`` seconds. Set this on
 nova-compute.
+
+If this is unset, only the attach of a port with a guarantee waits, and
+``[DEFAULT] vif_plugging_is_fatal`` says whether a port that is not wired is
+taken away again. If it is true, every attach waits, and is undone in that
+case. If it is false, no attach waits.
 """),
     cfg.StrOpt(
         'create_ports_early',
@@ -115,12 +117,13 @@ Give this the same value on nova-api and nova-conductor.
         'unbookable_guarantees',
         default='refuse',
         choices=[
-            ('refuse', 'A boot finds no host, and an attach is refused.'),
+            ('refuse', 'A boot and an attach are refused.'),
             ('allow', 'They succeed, and nothing is allocated for it.'),
         ],
         help="""
 What to do with a guarantee on a network for which no host reports a resource
-provider, such as a tunnelled one. Only the data plane can enforce it.
+provider, such as a tunnelled one, and with the guarantees of a trunk's
+subports beyond their parent's. Only the data plane can enforce those.
 
 A server that already has such a port can move with either value. Give this the
 same value on every Nova service, and in neutron.conf if Neutron has the

@@ -71,8 +71,7 @@ def pin_to_links(
     :param uses: by port id.
     :raises: CannotBind.
     """
-    wanted = collections.Counter(
-        link.id for vnic, link in uses.values() if vnic.takes_vf)
+    wanted = collections.Counter(link.id for _vnic, link in uses.values())
     for request in requests:
         if use := uses.get(request.requester_id):
             vnic, link = use

@@ -122,7 +122,9 @@ class PortClaims:
         """
         stored = self._instance.pci_requests
         requests = stored.requests if stored else []
-        named = {r.request_id for r in requests if r.requester_id == port_id}
+        named = {
+            r.request_id for r in requests
+            if (r.requester_id or '').lower() == port_id}
         others = {
             r.request_id for r in requests if r.requester_id or r.alias_name}
         return named | {
@@ -202,7 +204,7 @@ def publish(
             tracker.old_resources[name] = node.obj_clone()
 
 
-def free_after_offload(
+def free_after_leaving(
     context: nova_context.RequestContext,
     tracker: 'resource_tracker.ResourceTracker',
     instance: 'objects.Instance',
@@ -210,7 +212,8 @@ def free_after_offload(
     """Free the devices that a server which has left this host still holds.
 
     The tracker overlooks a server that moved in since its last periodic run.
-    An unshelve would then bind the server's ports to this host's VFs.
+    After its deletion the VFs would stay taken until then, and after an
+    offload an unshelve would bind its ports to them.
     """
     pci_tracker = tracker.pci_tracker
     if pci_tracker and instance.uuid in pci_tracker.allocations:

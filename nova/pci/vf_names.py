@@ -3,6 +3,7 @@
 
 The libvirt driver names the PF only of a VF that has a network device, which
 one that is bound to vfio-pci lacks. Every VF has its PF's address, though.
+A PF that a port can take whole gets its own name in the same way.
 """
 
 from collections import abc
@@ -36,29 +37,38 @@ def complete(
     The tracker would apply the report to a VF that is in use only once it is
     freed, and would leave a free one in the pool of its former name.
     """
-    vfs = [device for device in reported if device.get('parent_addr')]
     stored = {
-        device.parent_addr: name for device in tracker.pci_devs
-        if device.parent_addr and (name := device.extra_info.get(pf_pins.TAG))}
+        _pf_of(device): name for device in tracker.pci_devs
+        if (name := device.extra_info.get(pf_pins.TAG))}
+    nics = [device for device in reported if _pf_of(device)]
     # A PF that is passed to a guest has no interface for the time being.
-    names = stored | _current_names(vfs)
-    for vf in vfs:
-        if name := names.get(vf['parent_addr']):
-            vf[pf_pins.TAG] = name
-        elif _is_for_ports(tracker, vf):
-            vf[_NAMELESS] = 'true'
+    names = stored | _current_names(nics)
+    for nic in nics:
+        if name := names.get(_pf_of(nic)):
+            nic[pf_pins.TAG] = name
+        elif nic.get('parent_addr') and _is_for_ports(tracker, nic):
+            nic[_NAMELESS] = 'true'
     for device in tracker.pci_devs:
-        if name := names.get(device.parent_addr):
+        if _pf_of(device) and (name := names.get(_pf_of(device))):
             _rename(device, name)
     _regroup(tracker.stats, names)
 
 
-def _current_names(vfs: abc.Sequence[Reported]) -> dict[str, str]:
+def _pf_of(device: 'Reported | objects.PciDevice') -> str:
+    """The address of a VF's PF or of a PF itself, and else ''."""
+    if not isinstance(device, dict):
+        device = {
+            key: getattr(device, key)
+            for key in ('address', 'dev_type', 'parent_addr')}
+    is_pf = device.get('dev_type') == fields.PciDeviceType.SRIOV_PF
+    return device['address'] if is_pf else device.get('parent_addr') or ''
+
+
+def _current_names(nics: abc.Sequence[Reported]) -> dict[str, str]:
     """The interface name of each PF that has one, by the PF's address."""
     names = {
-        vf['parent_addr']: vf[pf_pins.TAG] for vf in vfs
-        if vf.get(pf_pins.TAG)}
-    for address in {vf['parent_addr'] for vf in vfs} - names.keys():
+        _pf_of(nic): nic[pf_pins.TAG] for nic in nics if nic.get(pf_pins.TAG)}
+    for address in set(map(_pf_of, nics)) - names.keys():
         if name := _only_interface(address):
             names[address] = name
     return names
@@ -93,10 +103,9 @@ def _rename(device: 'objects.PciDevice', name: str) -> None:
 def _regroup(
     stats: 'pci_stats.PciDeviceStats', names: abc.Mapping[str, str],
 ) -> None:
-    """Move the free VFs out of the pools that lack their PF's name."""
+    """Move the free devices out of the pools that lack their PF's name."""
     def is_outdated(pool: abc.Mapping[str, ty.Any]) -> bool:
         return (
-            pool['dev_type'] != fields.PciDeviceType.SRIOV_PF and
             pool['address'] in names and
             pool.get(pf_pins.TAG) != names[pool['address']])
 

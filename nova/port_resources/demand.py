@@ -93,7 +93,7 @@ class PortDemand:
         else:
             requested = [{**request, 'id': port['id']}]
 
-        mapping = _mapping(port)
+        mapping = mapping_in(port['id'], port.get(constants.BINDING_PROFILE))
         groups = []
         for group in requested:
             provider = mapping.pop(group['id'], None)
@@ -196,10 +196,30 @@ def on(amounts: Amounts, providers: abc.Container[str]) -> Amounts:
         if slot.provider in providers})
 
 
+def on_links(amounts: Amounts) -> Amounts:
+    """The part of the amounts that is bandwidth or packet rate."""
+    return Amounts({
+        slot: amount for slot, amount in amounts.items()
+        if slot.resource_class in NETWORK_CLASSES})
+
+
+def providers_of(amounts: Amounts) -> frozenset[str]:
+    return frozenset(slot.provider for slot in amounts)
+
+
 def providers_in(profile: abc.Mapping[str, ty.Any] | None) -> frozenset[str]:
     """The providers that a binding profile names."""
-    return frozenset(
-        _mapping({'id': '', constants.BINDING_PROFILE: profile}).values())
+    return frozenset(mapping_in('', profile).values())
+
+
+def mapping_in(
+    port_id: str, profile: abc.Mapping[str, ty.Any] | None,
+) -> dict[str, str]:
+    """The provider of each group. In the older format it has the port's id."""
+    allocation = (profile or {}).get(constants.ALLOCATION) or {}
+    if isinstance(allocation, str):
+        return {port_id: allocation}
+    return dict(allocation)
 
 
 def is_disowned(port: Port, host: str) -> bool:
@@ -246,11 +266,3 @@ def alternative_physnets(network: Network) -> tuple[str, ...]:
         if physnet not in physnets:
             physnets.append(physnet)
     return tuple(physnets) if len(physnets) > 1 else ()
-
-
-def _mapping(port: Port) -> dict[str, str]:
-    profile = port.get(constants.BINDING_PROFILE) or {}
-    allocation = profile.get(constants.ALLOCATION) or {}
-    if isinstance(allocation, str):
-        return {port['id']: allocation}
-    return dict(allocation)

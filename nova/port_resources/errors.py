@@ -21,6 +21,8 @@ class Cause(enum.Enum):
     NOT_ON_HOST = enum.auto()
     NO_FREE_VF = enum.auto()
     NO_PARENT_INTERFACE = enum.auto()
+    NOT_ISOLATED = enum.auto()
+    UNIT_LIMIT = enum.auto()
 
 
 class BindCause(enum.Enum):
@@ -86,6 +88,10 @@ class NoRoom(_Explained):
     """A resource provider cannot hold the amounts."""
 
 
+class BreaksUnits(NoRoom):
+    """An amount is outside an inventory's min_unit, max_unit or step_size."""
+
+
 class GenerationConflict(_Explained):
     """A concurrent request has changed the consumer or the provider."""
 
@@ -125,6 +131,12 @@ class DoesNotFit(Error):
 class CannotBind(Error):
     port_id: str = ''
     msg_fmt = 'Neutron would not bind port %(port_id)s on the booked link.'
+
+
+@dataclasses.dataclass(eq=False)
+class StaleProviders(Error):
+    providers: frozenset[str]
+    msg_fmt = "Neutron's agents no longer report the providers %(providers)s."
 
 
 @dataclasses.dataclass(eq=False)

@@ -10,11 +10,9 @@ from nova.port_resources import demand as port_demand
 
 # These agents report a bridge. With hardware offload its ports are VFs too,
 # but the bridge's name says nothing about their parent.
-BRIDGE_AGENTS = frozenset({
-    'Open vSwitch agent',
-    'OVN Controller agent',
-    'OVN Controller Gateway agent',
-})
+OVN_AGENTS = frozenset({
+    'OVN Controller agent', 'OVN Controller Gateway agent'})
+BRIDGE_AGENTS = OVN_AGENTS | {'Open vSwitch agent'}
 SRIOV_AGENT = 'NIC Switch agent'
 
 
@@ -29,6 +27,18 @@ class Units(ty.NamedTuple):
         return (
             self.min_unit <= amount <= self.max_unit and
             not amount % self.step_size)
+
+    def round_up(self, amount: int) -> int:
+        amount = max(amount, self.min_unit)
+        return amount + -amount % self.step_size
+
+    def broken_by(self, amount: int) -> str:
+        """The limit that rules out an amount which is not allowed."""
+        if amount > self.max_unit:
+            return f'max_unit of {self.max_unit}'
+        if amount < self.min_unit:
+            return f'min_unit of {self.min_unit}'
+        return f'step_size of {self.step_size}'
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -103,6 +113,17 @@ class Link:
             self, booked=dict.fromkeys(self.capacity, 0), units={}, capacity={
                 name: sys.maxsize if room is None else room[self.slot(name)]
                 for name in self.capacity})
+
+
+def broken_units(
+    links: abc.Iterable[Link], amounts: port_demand.Amounts,
+) -> str:
+    """Why one consumer may not hold the amounts, or '' if it may."""
+    return '; '.join(
+        f'{port_demand.describe({name: amount})} for one server break the '
+        f'{units.broken_by(amount)} of provider {link.name or link.id}'
+        for link in links for name, units in sorted(link.units.items())
+        if (amount := amounts[link.slot(name)]) and not units.allow(amount))
 
 
 def named(names: abc.Mapping[str, str]) -> dict[str, Link]:

@@ -48,7 +48,8 @@ class OnePort:
 
     # Where its amounts are unknown, it has ``former_providers``.
     leaving: port_demand.PortDemand
-    # Its policy has just changed, so Neutron may have booked it anywhere.
+    # Free every surplus, as after a change of its policy, which Neutron may
+    # have booked anywhere.
     anywhere: bool = False
 
 
@@ -119,13 +120,14 @@ def _unclaimed(
     """
     unclaimed = drift.surplus if snapshot.is_complete else (
         port_demand.Amounts())
+    unexplained = drift.held - drift.wanted
     for demand in snapshot.demands:
         for group in demand.groups:
             if group.provider in providers:
                 continue
-            for slot, surplus in unclaimed.items():
+            for slot in unclaimed:
                 amount = group.resources.get(slot.resource_class, 0)
-                if amount <= surplus or isinstance(scope, WholeNode):
+                if amount <= unexplained[slot] or isinstance(scope, WholeNode):
                     unclaimed[slot] -= amount
     return +unclaimed
 

@@ -2,7 +2,8 @@
 """Work out which of a host's VFs can serve a port. No I/O happens here.
 
 A VF is ruled out only if it is known not to fit. A VF whose PF has no known
-name may serve any link that matches no named PF, as on stock Nova.
+name may serve any link that matches no named PF, as on stock Nova. A PF
+that a port takes whole counts here as its own only VF.
 """
 
 import collections
@@ -23,7 +24,8 @@ from nova.port_resources import vnic as port_vnic
 # A port, and the link that its bandwidth is to be booked on.
 Use = tuple[port_vnic.Vnic, port_links.Link]
 
-_NOT_VFS = (fields.PciDeviceType.STANDARD, fields.PciDeviceType.SRIOV_PF)
+_PF = fields.PciDeviceType.SRIOV_PF
+_NO_NIC = fields.PciDeviceType.STANDARD
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,6 +41,7 @@ class Pool:
     modes: frozenset[bool | None] = frozenset({None})
     # The tracker's pool. A PF whose VFs are all in use may have none.
     tags: abc.Mapping[str, ty.Any] | None = None
+    is_whole_pf: bool = False
 
     @property
     def numa_node(self) -> int | None:
@@ -80,22 +83,27 @@ class Supply:
         """The tracker's pools count the VFs, and its devices describe them."""
         vfs = collections.defaultdict(list)
         for device in devices:
-            if device.dev_type not in _NOT_VFS:
-                vfs[device.parent_addr, port_vnic.parent_of(device)].append(
-                    device)
+            if device.dev_type != _NO_NIC:
+                vfs[
+                    device.parent_addr or device.address,
+                    port_vnic.parent_of(device), device.dev_type == _PF,
+                ].append(device)
         counted = [
-            ((pool.get('address'), pool.get(port_vnic.PARENT)), pool)
-            for pool in pools if pool.get('dev_type') not in _NOT_VFS]
+            ((pool.get('address'), pool.get(port_vnic.PARENT),
+              pool.get('dev_type') == _PF), pool)
+            for pool in pools if pool.get('dev_type') != _NO_NIC]
         uncounted = vfs.keys() - {key for key, _pool in counted}
         found = [*counted, *((key, None) for key in uncounted)]
         names = {
-            address: tag for (address, tag), _pool in found if address and tag}
+            address: tag for (address, tag, _is_pf), _pool in found
+            if address and tag}
         return cls([
             Pool(
                 free=pool['count'] if pool else 0, tag=tag,
                 pf=tag or names.get(address),
-                modes=_modes(vfs.get((address, tag), [])), tags=pool)
-            for (address, tag), pool in found])
+                modes=_modes(vfs.get((address, tag, is_pf), [])), tags=pool,
+                is_whole_pf=is_pf)
+            for (address, tag, is_pf), pool in found])
 
     def by_numa_node(self) -> list['Supply']:
         nodes = {pool.numa_node for pool in self.pools}
@@ -105,7 +113,7 @@ class Supply:
 
     def can_bind(self, vnic: port_vnic.Vnic, link: port_links.Link) -> bool:
         """Whether the port could be bound there, were every VF free."""
-        if not vnic.takes_vf:
+        if not vnic.is_sriov:
             return vnic.binds(link)
         pools = self._behind(vnic, link)
         return bool(link.device) and (
@@ -118,7 +126,7 @@ class Supply:
         """The pools from which a port on that link may take its VF."""
         if not self.can_bind(vnic, link):
             return []
-        if not (vnic.takes_vf and self.counts_vfs):
+        if not (vnic.is_sriov and self.counts_vfs):
             return [UNLIMITED]
         return [
             pool for pool in self._behind(vnic, link)
@@ -132,11 +140,16 @@ class Supply:
             [self.sources(*use) for use in uses],
             {pool: pool.free for pool in (*self.pools, UNLIMITED)})
 
+    def has_any_for(self, vnic: port_vnic.Vnic) -> bool:
+        """Whether a port that is booked on no link can have a device."""
+        return any(
+            pool.free for pool in self._behind(vnic, port_links.Link('')))
+
     def obstacle(
         self, vnic: port_vnic.Vnic, link: port_links.Link,
     ) -> errors.Cause | None:
         """Why one port does not fit on a link that has its bandwidth."""
-        if vnic.takes_vf and not link.device:
+        if vnic.is_sriov and not link.device:
             return errors.Cause.NO_PARENT_INTERFACE
         if not self.can_bind(vnic, link):
             return errors.Cause.NOT_ON_HOST
@@ -151,7 +164,7 @@ class Supply:
 
         :param wanted: how many VFs the claim needs for this link in all.
         """
-        if not vnic.takes_vf:
+        if not vnic.is_sriov:
             return []
         usable = self.sources(vnic, link)
         tags = list(dict.fromkeys(pool.tag for pool in usable))
@@ -165,11 +178,12 @@ class Supply:
         self, vnic: port_vnic.Vnic, link: port_links.Link,
     ) -> list[Pool]:
         """The VFs whose traffic may cross the link."""
+        pools = [
+            pool for pool in self.pools if pool.is_whole_pf == vnic.takes_pf]
         if link.pf is None:
-            return [pool for pool in self.pools if pool.is_for(vnic)]
-        return [pool for pool in self.pools if pool.pf == link.pf] or [
-            pool for pool in self.pools
-            if pool.pf is None and pool.is_for(vnic)]
+            return [pool for pool in pools if pool.is_for(vnic)]
+        return [pool for pool in pools if pool.pf == link.pf] or [
+            pool for pool in pools if pool.pf is None and pool.is_for(vnic)]
 
 
 def _modes(vfs: 'abc.Sequence[objects.PciDevice]') -> frozenset[bool | None]:

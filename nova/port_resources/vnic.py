@@ -59,8 +59,8 @@ class Vnic:
         return self.type in model.VNIC_TYPES_SRIOV
 
     @property
-    def takes_vf(self) -> bool:
-        return self.is_sriov and self.type != model.VNIC_TYPE_DIRECT_PHYSICAL
+    def takes_pf(self) -> bool:
+        return self.type == model.VNIC_TYPE_DIRECT_PHYSICAL
 
     def on_physnet(self, physnet: str | None) -> 'Vnic':
         """The same port on another segment of its network, if one is given."""

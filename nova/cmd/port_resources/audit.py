@@ -15,6 +15,7 @@ from nova.compute.port_resources.audit import forecast as repair_forecast
 from nova.compute.port_resources.audit import server_state
 from nova.compute.port_resources.audit import survey as server_survey
 from nova.i18n import _
+from nova.port_resources import errors
 from nova.port_resources import reconcile
 
 Kind = server_findings.Kind
@@ -25,6 +26,7 @@ _ADVICE = {
     Kind.WRONG_PF: _('detach and attach the port, or move the server'),
     Kind.NEVER_PLUGGED: _('detach the port, then attach it again'),
     Kind.WRONG_HOST: _('detach and attach the port, or move the server'),
+    Kind.UNWIRED: _("check the host's Neutron agent, or its ovn-controller"),
     Kind.NO_BINDING: _(
         "create a binding on the server's host, with Neutron's port bindings "
         "API"),
@@ -36,11 +38,10 @@ class HostAudit:
 
     def __init__(
         self, cloud: cloud_module.Cloud, host: cloud_module.Host,
-        unsettled: abc.Set[str],
+        survey: server_survey.Survey,
     ) -> None:
         self.host = host
-        self.survey = server_survey.Survey(
-            host.context, cloud.placement, cloud.neutron, host.name, unsettled)
+        self.survey = survey
         self.provider_names = functools.cache(cloud.placement.provider_names)
 
     def findings(
@@ -147,15 +148,22 @@ class Result:
 
 def scan(
     cloud: cloud_module.Cloud, hosts: abc.Sequence[cloud_module.Host],
-    server_id: str | None, is_whole_cloud: bool, unsettled: abc.Set[str],
+    named: abc.Mapping[str, str], is_whole_cloud: bool,
+    unsettled: abc.Set[str],
 ) -> Result:
-    """Look at every server of the hosts, or at just one. It writes nothing."""
+    """Look at every server of the hosts, or at some. It writes nothing.
+
+    :param named: the host of each of the servers to look at, if not at all.
+    """
     # Only all the providers together show what a server holds on other hosts.
     held = cloud.holdings() if is_whole_cloud else None
     result, progress = Result(), output.Progress()
-    for number, host in enumerate(hosts, 1):
-        audit = HostAudit(cloud, host, unsettled)
-        ids = [server_id] if server_id else audit.survey.server_ids()
+    surveys = cloud.surveys(hosts, unsettled)
+    for number, (host, survey) in enumerate(surveys, 1):
+        audit = HostAudit(cloud, host, survey)
+        ids = [
+            id_ for id_, name in named.items() if name == host.name
+        ] if named else survey.server_ids()
         suspects = []
         for state in audit.survey.states(ids, held):
             progress.report(
@@ -185,19 +193,24 @@ def _suspects(
     """Those with drift, in the order in which to repair them."""
     foreseen = [
         (state, found, repair_forecast.of_server(
-            cloud.neutron, state, audit.survey.links[state.node_id]))
+            cloud.neutron, audit.survey, state))
         for state in states
         if state.is_settled and (found := audit.findings(state))]
     # Those that make room come first.
     foreseen.sort(key=lambda each: not each[2].plan.free)
-    dry_run = functools.cache(
-        lambda node_id: repair_forecast.DryRun(audit.survey.links[node_id]))
+    dry_run = functools.cache(lambda node_id: repair_forecast.DryRun(
+        cloud.placement, audit.survey.links[node_id]))
     suspects = []
     for state, found, forecast in foreseen:
-        refused = dry_run(state.node_id).refused(state, forecast)
+        reasons: dict[tuple[Kind, str | None], str] = {}
+        try:
+            refused = dry_run(state.node_id).refused(state, forecast)
+        except errors.NoRoom as error:
+            refused = [(part, error) for part in forecast.plan.parts]
+            reasons[Kind.SURPLUS, None] = str(error)
         suspects.append(Suspect(
             audit, state.instance.uuid, state.node_id, state, found,
-            list(found),
+            list(found), reasons,
             parts=[
                 (part, next((
                     _('it will not fit: %s') % error

@@ -12,6 +12,7 @@ from oslo_utils import uuidutils
 from sqlalchemy import exc as sql_exceptions
 
 from nova.cmd.port_resources import output
+from nova.compute.port_resources.audit import survey as server_survey
 from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
@@ -19,8 +20,10 @@ from nova.network.port_resources import client as port_client
 from nova import objects
 from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
+from nova.port_resources import ids
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import holdings as bulk_reads
+from nova.scheduler.client.port_resources import stale_links
 from nova.scheduler.client.port_resources import unbookable
 from nova import servicegroup
 
@@ -51,10 +54,28 @@ class Cloud:
         self.neutron = port_client.PortClient(self.context)
         # What could not be looked at, in words for the operator.
         self.errors: list[str] = []
+        self._agents: dict[tuple[str, ...], stale_links.Agents] = {}
 
     @functools.cached_property
     def placement(self) -> placement_api.Placement:
         return unbookable.shared_placement(self.context)
+
+    def surveys(
+        self, hosts: abc.Sequence[Host], unsettled: abc.Set[str] = frozenset(),
+    ) -> abc.Iterator[tuple[Host, server_survey.Survey]]:
+        """Each host with a new look at it. They share a listing of agents."""
+        agents = self.agents(hosts)
+        for host in hosts:
+            yield host, server_survey.Survey(
+                host.context, self.placement, self.neutron, host.name,
+                unsettled, agents)
+
+    def agents(self, hosts: abc.Iterable[Host]) -> stale_links.Agents:
+        names = tuple(host.name for host in hosts)
+        if names not in self._agents:
+            self._agents[names] = stale_links.Agents(
+                self.placement, self.neutron, names)
+        return self._agents[names]
 
     def holdings(self) -> bulk_reads.Holdings:
         """Every allocation of the cloud."""
@@ -64,8 +85,8 @@ class Cloud:
             provider['uuid']
             for provider in output.with_progress(providers, _('Provider'))))
 
-    def hosts(self, name: str | None = None) -> list[Host]:
-        """The compute hosts of every cell that answers, or the one named."""
+    def hosts(self, names: abc.Collection[str] = ()) -> list[Host]:
+        """The compute hosts of every cell that answers, or those named."""
         hosts, is_up = [], servicegroup.API().service_is_up
         for cell in self._cells():
             context = self._target(cell)
@@ -81,9 +102,11 @@ class Cloud:
             hosts += [
                 Host(host, context, is_up(service), service.disabled)
                 for host, service in sorted(services.items())
-                if name in (None, host)]
-        if name is not None and not hosts and not self.errors:
-            raise errors.NotFound(_('There is no compute host %r.') % name)
+                if not names or host in names]
+        missing = sorted({*names} - {host.name for host in hosts})
+        if missing and not self.errors:
+            raise errors.NotFound(
+                _('There is no compute host %r.') % missing[0])
         return hosts
 
     def server(self, server_id: str) -> tuple['objects.Instance', Host | None]:
@@ -92,13 +115,15 @@ class Cloud:
             _('There is no server with the id %r.') % server_id)
         if not uuidutils.is_uuid_like(server_id):
             raise missing
+        server_id = ids.canonical(server_id)
         try:
             mapping = objects.InstanceMapping.get_by_instance_uuid(
                 self.context, server_id)
             if mapping.cell_mapping is None:
                 raise missing
             context = self._target(mapping.cell_mapping)
-            instance = objects.Instance.get_by_uuid(context, server_id)
+            instance = objects.Instance.get_by_uuid(
+                context, server_id, expected_attrs=['flavor'])
         except (exception.InstanceMappingNotFound, exception.InstanceNotFound):
             raise missing from None
         host = Host(instance.host, context) if instance.host else None
@@ -120,7 +145,7 @@ class Cloud:
     def port(self, name_or_id: str, project_id: str) -> port_demand.Port:
         """A port by its id or its name. The project's own ports come first."""
         if uuidutils.is_uuid_like(name_or_id) and (
-            port := self.neutron.port(name_or_id)
+            port := self.neutron.port(ids.canonical(name_or_id))
         ):
             return port
         named = {
@@ -142,12 +167,12 @@ class Cloud:
             return context
 
 
-def _only(kind: str, name: str, ids: abc.Sequence[str]) -> str:
-    if len(ids) == 1:
-        return ids[0]
+def _only(kind: str, name: str, found: abc.Sequence[str]) -> str:
+    if len(found) == 1:
+        return found[0]
     message = _(
         'More than one %(kind)s has the name %(name)r. Give one of these ids: '
-        '%(ids)s') if ids else _(
+        '%(ids)s') if found else _(
         'There is no %(kind)s with the name or id %(name)r.')
-    raise errors.NotFound(
-        message % {'kind': kind, 'name': name, 'ids': ', '.join(sorted(ids))})
+    raise errors.NotFound(message % {
+        'kind': kind, 'name': name, 'ids': ', '.join(sorted(found))})

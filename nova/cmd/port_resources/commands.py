@@ -2,13 +2,16 @@
 """Define the commands' arguments, output formats and exit codes."""
 
 from collections import abc
+import sys
 import typing as ty
 
+from oslo_config import cfg
 from oslo_serialization import jsonutils
 
 from nova.cmd import common as cmd_common
 from nova.cmd.port_resources import audit
 from nova.cmd.port_resources import cloud as cloud_module
+from nova.cmd.port_resources import configuration
 from nova.cmd.port_resources import explain
 from nova.cmd.port_resources import metrics
 from nova.cmd.port_resources import moves
@@ -17,10 +20,15 @@ from nova.cmd.port_resources import over_booked as over_booked_links
 from nova.cmd.port_resources.plan import planner
 from nova.cmd.port_resources.plan import report as plan_report
 from nova.cmd.port_resources import repair as repair_module
+from nova.cmd.port_resources import stale_providers
+from nova.cmd.port_resources import unadopted_ports
 from nova.cmd.port_resources import usage
+import nova.conf
 from nova import exception
 from nova.i18n import _
 from nova.port_resources import errors
+
+CONF = nova.conf.CONF
 
 OK = 0
 COULD_NOT_LOOK = 1
@@ -30,6 +38,8 @@ DRIFT_REMAINS = 3
 NOT_FOUND = 127
 
 Report = dict[str, ty.Any]
+# What an option that can be repeated was given.
+Names = str | abc.Sequence[str]
 
 _format_option = cmd_common.args(
     '--format', choices=('table', 'json'), default='table',
@@ -40,8 +50,8 @@ _metrics_format_option = cmd_common.args(
     help="A table for people, JSON for scripts, or metrics for the node "
          "exporter's textfile collector.")
 _host_option = cmd_common.args(
-    '--host', metavar='<host>', dest='host',
-    help='Look only at this compute host.')
+    '--host', metavar='<host>', dest='host', action='append',
+    help='Look only at this compute host. It can be repeated.')
 
 
 class PortResourcesCommands:
@@ -54,51 +64,22 @@ class PortResourcesCommands:
         "link is over-booked, 1 if a service did not answer, and 127 for an "
         "unknown server or host."))
     @cmd_common.args(
-        '--instance', metavar='<server id>', dest='server_id',
-        help='Look only at this server.')
+        '--instance', metavar='<server>', dest='server_id', action='append',
+        help='Look only at the server with this name or id. It can be '
+             'repeated.')
     @_host_option
     @cmd_common.args(
         '--repair', action='store_true', dest='repair', default=False,
         help='Repair what is safe to. Without it, nothing is written.')
     @_metrics_format_option
     def audit(
-        self, server_id: str | None = None, host: str | None = None,
-        repair: bool = False, output_format: str = 'table',
+        self, server_id: Names = (), host: Names = (), repair: bool = False,
+        output_format: str = 'table',
     ) -> int:
-        def look(cloud: cloud_module.Cloud) -> Report:
-            hosts = _hosts(cloud, server_id, host)
-            # First, because the scan passes over a server that is moving.
-            dead_moves = moves.MoveAudit(cloud, repair)
-            if server_id:
-                instance, _host = cloud.server(server_id)
-                dead_moves.of_server(instance._context, instance.uuid)
-                # The repair may have changed the server's host.
-                hosts = _hosts(cloud, server_id, None)
-            else:
-                dead_moves.of_hosts(hosts)
-            result = audit.scan(
-                cloud, hosts, server_id,
-                is_whole_cloud=server_id is None and host is None,
-                unsettled=dead_moves.unsettled)
-            if repair and result.suspects:
-                repair_module.Repair(cloud).run(
-                    result.suspects, is_named=server_id is not None)
-            return {
-                'checked': result.checked,
-                'skipped': result.skipped,
-                'waiting': [
-                    {'server': server, 'source_host': source}
-                    for server, source in result.waiting.items()],
-                'unbookable': result.unbookables,
-                'drifts': [
-                    *dead_moves.rows,
-                    *(row for each in result.suspects for row in each.rows()),
-                    # Last, because a repair may have freed enough.
-                    *over_booked_links.audit(cloud, hosts, server_id)],
-            }
-
         return _run(
-            look, audit.render, output_format, metrics.Metrics.of_audit)
+            lambda cloud: _audit(
+                cloud, _listed(server_id), _listed(host), repair),
+            audit.render, output_format, metrics.Metrics.of_audit)
 
     @cmd_common.action_description(_(
         'Show how full each link, physical network and shared disk pool is, '
@@ -109,11 +90,12 @@ class PortResourcesCommands:
         help="Also show each project's total.")
     @_metrics_format_option
     def usage(
-        self, host: str | None = None, output_format: str = 'table',
+        self, host: Names = (), output_format: str = 'table',
         by_project: bool = False,
     ) -> int:
         return _run(
-            lambda cloud: usage.report(cloud, cloud.hosts(host), by_project),
+            lambda cloud: usage.report(
+                cloud, cloud.hosts(_listed(host)), by_project),
             usage.render, output_format, metrics.Metrics.of_usage)
 
     @cmd_common.action_description(_(
@@ -139,41 +121,104 @@ class PortResourcesCommands:
         'commands. Nothing is written. Exits 0 if all fit, 3 if not, 1 if a '
         'service did not answer, and 127 for an unknown host.'))
     @cmd_common.args(
-        '--drain', metavar='<host>', dest='drain',
-        help='Move every server off this compute host.')
+        '--drain', metavar='<host>', dest='drain', action='append',
+        help='Move every server off this compute host. It can be repeated.')
     @cmd_common.args(
         '--over-booked', action='store_true', dest='over_booked',
         default=False, help='Move enough servers to clear every deficit.')
     @_format_option
     def plan(
-        self, drain: str | None = None, over_booked: bool = False,
+        self, drain: Names = (), over_booked: bool = False,
         output_format: str = 'table',
     ) -> int:
-        if (drain is not None) == over_booked:
+        if bool(_listed(drain)) == over_booked:
             output.say(_('Give either --drain <host> or --over-booked.'))
             return WRONG_ARGUMENTS
 
         def look(cloud: cloud_module.Cloud) -> Report:
             if over_booked:
                 return plan_report.build(planner.clear_over_booked(cloud))
-            hosts = cloud.hosts(drain)
+            hosts = cloud.hosts(_listed(drain))
             return plan_report.build(
-                planner.drain(cloud, hosts[0])) if hosts else {}
+                planner.drain(cloud, hosts)) if hosts else {}
 
         return _run(look, plan_report.render, output_format)
 
 
-def _hosts(
-    cloud: cloud_module.Cloud, server_id: str | None, name: str | None,
-) -> list[cloud_module.Host]:
-    if server_id is None:
-        return cloud.hosts(name)
-    _instance, host = cloud.server(server_id)
-    if name is not None and (host is None or host.name != name):
-        raise errors.NotFound(
-            _('Server %(server)s is not on host %(host)r.') %
-            {'server': server_id, 'host': name})
-    return [host] if host else []
+def refuse_stray_arguments() -> None:
+    """nova-manage would pass them to a command in place of its options."""
+    category = CONF.category
+    if category.name == 'port_resources' and category.action_args:
+        output.say(_('The argument %r is one too many. See --help.') %
+                   category.action_args[0])
+        sys.exit(WRONG_ARGUMENTS)
+
+
+def _listed(names: Names) -> list[str]:
+    return list(dict.fromkeys([names] if isinstance(names, str) else names))
+
+
+def _audit(
+    cloud: cloud_module.Cloud, servers: abc.Sequence[str],
+    host_names: abc.Sequence[str], repair: bool,
+) -> Report:
+    server_ids = _listed([cloud.server_id(server) for server in servers])
+    is_whole_cloud = not (servers or host_names)
+    # First, because the scan passes over a server that is moving.
+    dead_moves = moves.MoveAudit(cloud, repair)
+    if server_ids:
+        _hosts_of(cloud, server_ids, host_names)
+        for server_id in server_ids:
+            instance, _host = cloud.server(server_id)
+            dead_moves.of_server(instance._context, server_id)
+        # The repair may have changed a server's host.
+        named = _hosts_of(cloud, server_ids, ())
+        hosts = list({host.name: host for host in named.values()}.values())
+    else:
+        named, hosts = {}, cloud.hosts(host_names)
+        dead_moves.of_hosts(hosts)
+    result = audit.scan(
+        cloud, hosts, {id_: host.name for id_, host in named.items()},
+        is_whole_cloud, dead_moves.unsettled)
+    if repair and result.suspects:
+        repair_module.Repair(cloud).run(result.suspects, bool(server_ids))
+    # Last, because a repair may have freed enough.
+    of_links = [
+        row for host, survey in output.with_progress(
+            cloud.surveys(hosts), _('Reading the links of host'), len(hosts))
+        for row in (
+            *stale_providers.rows(cloud, host, survey),
+            *over_booked_links.rows(host, survey))
+        if not server_ids or row['server'] in server_ids]
+    return {
+        'checked': result.checked,
+        'skipped': result.skipped,
+        'waiting': [
+            {'server': server, 'source_host': source}
+            for server, source in result.waiting.items()],
+        'unbookable': result.unbookables,
+        'drifts': [
+            *dead_moves.rows,
+            *(row for each in result.suspects for row in each.rows()),
+            *(unadopted_ports.rows(cloud, repair) if is_whole_cloud else ()),
+            *of_links],
+    }
+
+
+def _hosts_of(
+    cloud: cloud_module.Cloud, server_ids: abc.Iterable[str],
+    allowed: abc.Sequence[str],
+) -> dict[str, cloud_module.Host]:
+    hosts = {}
+    for server_id in server_ids:
+        _instance, host = cloud.server(server_id)
+        if allowed and (host is None or host.name not in allowed):
+            raise errors.NotFound(
+                _('Server %(server)s is not on host %(host)r.') %
+                {'server': server_id, 'host': ' or '.join(allowed)})
+        if host:
+            hosts[server_id] = host
+    return hosts
 
 
 def _run(
@@ -193,7 +238,11 @@ def _run(
     report: Report = {}
     status = COULD_NOT_LOOK
     try:
+        configuration.check()
         report = look(cloud)
+    except cfg.Error as error:
+        cloud.errors.append(configuration.describe(error))
+        status = WRONG_ARGUMENTS
     except errors.NotFound as error:
         cloud.errors.append(str(error))
         status = NOT_FOUND

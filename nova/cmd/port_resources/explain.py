@@ -9,14 +9,21 @@ from nova.cmd.port_resources import output
 from nova.cmd.port_resources.plan import destinations as plan_destinations
 from nova.cmd.port_resources.plan import report as plan_report
 from nova.cmd.port_resources.plan import request as plan_request
+from nova.compute.port_resources.api import gate
+from nova.compute.port_resources.api import limits as api_limits
 from nova.compute.port_resources.attach import offers as attach_offers
 from nova.compute.port_resources.attach import steps as attach_steps
+from nova import exception
 from nova.i18n import _
+from nova.limit import utils as limit_utils
+from nova.network import model
 from nova.network.port_resources import client as port_client
+from nova.network.port_resources import server_ports
 from nova import objects
 from nova.pci import port_claims
 from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
+from nova.port_resources import isolation
 from nova.port_resources import links as port_links
 from nova.scheduler.client.port_resources import providers as link_providers
 from nova.scheduler.client.port_resources import unbookable
@@ -32,14 +39,12 @@ def dry_run(
     with port_client.reporting_outage():
         port = unbookable.admitted(cloud.context, cloud.neutron.admin, port)
     demand = port_demand.PortDemand.from_port(port)
-    obstacles = list(_obstacles(instance, port))
+    obstacles = list(_obstacles(cloud, instance, port))
     rows: list[dict[str, ty.Any]] = []
-    if host and demand.groups:
-        node = objects.ComputeNode.get_by_host_and_nodename(
-            host.context, host.name, instance.node)
-        rows = _Walk(cloud, host, node, port).rows()
-        if not any(row['fits'] for row in rows):
-            obstacles.append(_('the host cannot honour the guarantee'))
+    if host:
+        walk = _Walk(cloud, host, instance, port)
+        rows = walk.rows()
+        obstacles += walk.obstacles()
     report = {
         'server': instance.uuid,
         'host': instance.host,
@@ -103,14 +108,38 @@ def render(report: abc.Mapping[str, ty.Any]) -> str:
 
 
 def _obstacles(
-    instance: 'objects.Instance', port: port_demand.Port,
+    cloud: cloud_module.Cloud, instance: 'objects.Instance',
+    port: port_demand.Port,
 ) -> abc.Iterator[str]:
-    if busy := attach_steps.wrong_state(instance):
-        yield _('the server is %s') % busy[1]
+    """What refuses the attach before any link is looked at."""
+    # Unlike the compute service, the API refuses any task.
+    if busy := instance.task_state or (
+        (wrong := attach_steps.wrong_state(instance)) and wrong[1]
+    ):
+        yield _('the server is %s') % busy
+    if instance.host and not all(
+        host.is_up for host in cloud.hosts([instance.host])
+    ):
+        yield _("the server's host is down")
     if port['tenant_id'] != instance.project_id:
         yield _("the port is another project's")
     if port['device_id']:
         yield _('the port is in use by %s') % port['device_id']
+        return
+    if port.get('dns_name') not in (None, '', instance.hostname):
+        yield _("the port's dns_name is not the server's hostname")
+    if port.get('binding:vif_type') == model.VIF_TYPE_BINDING_FAILED:
+        yield _("the port's last binding has failed")
+    try:
+        if instance.host:
+            with port_client.reporting_outage():
+                gate.check_port(instance._context, instance, port)
+        if limit_utils.use_unified_limits():
+            api_limits.read(instance.project_id).require_room(
+                cloud.placement,
+                port_demand.PortDemand.from_port(port).resources)
+    except (exception.Invalid, exception.PortLimitExceeded) as refusal:
+        yield refusal.format_message().rstrip('.')
 
 
 class _Walk:
@@ -122,37 +151,64 @@ class _Walk:
 
     def __init__(
         self, cloud: cloud_module.Cloud, host: cloud_module.Host,
-        node: 'objects.ComputeNode', port: port_demand.Port,
+        instance: 'objects.Instance', port: port_demand.Port,
     ) -> None:
-        self._links = link_providers.read(cloud.placement, node.uuid)
-        [network] = cloud.neutron.find('networks', 'id', [port['network_id']])
-        self._supply = port_claims.stored_supply(host.context, node.uuid)
+        placement, node_id = cloud.placement, (
+            objects.ComputeNode.get_by_host_and_nodename(
+                host.context, host.name, instance.node).uuid)
+        self._links = link_providers.with_units(
+            placement, link_providers.read(placement, node_id))
+        self._held = placement.allocation(instance.uuid).amounts
+        self._stale = cloud.agents([host]).stale(host.name, self._links)
+        self._taken: frozenset[str] = frozenset()
+        if isolation.is_required(instance.flavor):
+            self._taken = isolation.taken(
+                instance.flavor, server_ports.ServerPorts.read(
+                    host.context, cloud.neutron, instance).demands, self._held)
+        # The port itself, if it is booked here already.
+        self._booked = None
+        if port['device_id'] and port.get('binding:host_id') == host.name:
+            self._booked = port_demand.PortDemand.from_port(port)
+        [self._network] = cloud.neutron.find(
+            'networks', 'id', [port['network_id']])
+        self._supply = port_claims.stored_supply(host.context, node_id)
         self._offers = attach_offers.Offers(
-            cloud.placement, cloud.neutron, node.uuid, port, network,
-            self._supply, self._links)
+            placement, cloud.neutron, node_id, port, self._network,
+            self._supply, self._links, self._stale, self._taken)
+
+    def obstacles(self) -> list[str]:
+        if self._booked:
+            return []
+        if self._offers.demand.groups and not self._usable():
+            return [_('the host cannot honour the guarantee')]
+        vnic = self._offers.vnic.on_physnet(
+            self._network.get('provider:physical_network'))
+        if vnic.is_sriov and not self._offers.demand.bandwidth_group and (
+            not self._supply.has_any_for(vnic)
+        ):
+            return [_('the host has no free VF for its network')]
+        return []
 
     def rows(self) -> list[dict[str, ty.Any]]:
-        offers = self._offers
-        usable = [
-            candidate for candidate in offers.search.candidates
-            if not offers.obstacle(candidate)]
+        if self._booked:
+            return [
+                _row(group, link, True, _('the port is booked here'))
+                for group in self._booked.groups
+                for link in self._links if link.id == group.provider]
+        usable = self._usable()
         return [
-            self._row(group, link, fits=any(
-                c.mapping[group.id] == link.id for c in usable))
-            for group in offers.demand.groups
+            _row(group, link, True, _('it has room'))
+            if any(c.mapping[group.id] == link.id for c in usable) else
+            _row(group, link, False, self._why_not(group, link))
+            for group in self._offers.demand.groups
             for link in self._links if link.offers(group)]
 
-    def _row(
-        self, group: port_demand.Group, link: port_links.Link, fits: bool,
-    ) -> dict[str, ty.Any]:
-        return {
-            'provider': link.id,
-            'provider_name': link.name,
-            'wanted': dict(group.resources),
-            'free': {name: link.free(name) for name in group.resources},
-            'fits': fits,
-            'why': _('it has room') if fits else self._why_not(group, link),
-        }
+    def _usable(self) -> list[port_demand.PortDemand]:
+        return [
+            candidate for candidate in self._offers.search.candidates
+            if not self._offers.obstacle(candidate) and
+            not port_links.broken_units(
+                self._links, self._held + candidate.amounts)]
 
     def _why_not(
         self, group: port_demand.Group, link: port_links.Link,
@@ -166,16 +222,25 @@ class _Walk:
             return _(
                 'another network or vNIC type: it lacks %s',
             ) % ', '.join(sorted(missing))
+        if link.id in self._stale:
+            return _('no agent reports this provider any more')
         reasons = []
         if any(link.free(name) < n for name, n in group.resources.items()):
             reasons.append(
                 _('no bandwidth left') if group.is_bandwidth else
                 _('no packet rate left'))
-        if obstacle := self._vf_obstacle(group, link):
-            reasons.append(obstacle)
+        if link.id in self._taken:
+            reasons.append(_(
+                "the flavor has group_policy=isolate, and another of the "
+                "server's guarantees is here"))
+        wanted = port_demand.Amounts({
+            link.slot(name): n for name, n in group.resources.items()})
+        reasons += filter(None, (
+            self._vf_obstacle(group, link),
+            port_links.broken_units([link], wanted) or
+            port_links.broken_units(self._links, self._held + wanted)))
         return '; '.join(reasons) or _(
-            "it has room, but the port's other group does not fit beside it, "
-            "or the amount breaks the inventory's unit limits")
+            "it has room, but the port's other group does not fit beside it")
 
     def _vf_obstacle(
         self, group: port_demand.Group, link: port_links.Link,
@@ -193,3 +258,16 @@ class _Walk:
                 _('no free VF on %s') % link.pf if link.pf else
                 _('no free switchdev VF'))
         return None
+
+
+def _row(
+    group: port_demand.Group, link: port_links.Link, fits: bool, why: str,
+) -> dict[str, ty.Any]:
+    return {
+        'provider': link.id,
+        'provider_name': link.name,
+        'wanted': dict(group.resources),
+        'free': {name: link.free(name) for name in group.resources},
+        'fits': fits,
+        'why': why,
+    }

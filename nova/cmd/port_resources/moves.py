@@ -68,20 +68,10 @@ class MoveAudit:
         if remaining and remaining.verdict is Verdict.ALIVE:
             remaining = found
         for uuid in [move.uuid for move in found.subjects] or [None]:
-            self.rows.append({
-                'server': server_id,
-                'host': _host_of(found),
-                'kind': KIND,
-                'port': None,
-                'provider': None,
-                'resource': uuid,
-                'wanted': None,
-                'held': None,
-                'provider_name': None,
-                'repaired': remaining is None,
-                'note': remaining and cures.note(remaining),
-                'fits': None,
-            })
+            self.rows.append(output.drift_row(
+                KIND, server_id, _host_of(found), resource=uuid,
+                repaired=remaining is None,
+                note=remaining and cures.note(remaining)))
 
 
 def _host_of(move: dead_moves.DeadMove) -> str:

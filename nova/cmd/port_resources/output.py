@@ -3,6 +3,7 @@
 
 from collections import abc
 import logging
+import operator
 import sys
 import time
 import typing as ty
@@ -26,6 +27,16 @@ def servers(count: int) -> str:
 
 def differences(count: int) -> str:
     return _('1 difference') if count == 1 else _('%d differences') % count
+
+
+def drift_row(
+    kind: str, server: str | None, host: str | None, **details: object,
+) -> dict[str, ty.Any]:
+    """A row of the audit's report, with every key that scripts may expect."""
+    return {
+        'server': server, 'host': host, 'kind': kind, **dict.fromkeys((
+            'port', 'provider', 'resource', 'wanted', 'held', 'provider_name',
+        )), 'repaired': False, 'note': None, 'fits': None, **details}
 
 
 def keep_logs_out_of_results() -> None:
@@ -62,11 +73,15 @@ class Progress:
 
 
 def with_progress(
-    items: abc.Sequence[_Item], what: str,
+    items: abc.Iterable[_Item], what: str, count: int | None = None,
 ) -> abc.Iterator[_Item]:
-    """Go through the items, and say how far that has got if it is slow."""
+    """Go through the items, and say how far that has got if it is slow.
+
+    :param count: how many there are, if they have no length.
+    """
     progress = Progress()
     for number, item in enumerate(items, 1):
         progress.report(_('%(what)s %(number)d of %(count)d') % {
-            'what': what, 'number': number, 'count': len(items)})
+            'what': what, 'number': number,
+            'count': count or operator.length_hint(items)})
         yield item

@@ -22,48 +22,26 @@ _CURE = _(
     'port_resources plan --over-booked".')
 
 
-def find(
-    cloud: cloud_module.Cloud, hosts: abc.Sequence[cloud_module.Host],
-) -> abc.Iterator[tuple[cloud_module.Host, over_booked_links.OverBooked]]:
-    for host in output.with_progress(hosts, _('Reading the links of host')):
-        for found in server_survey.Survey(
-            host.context, cloud.placement, cloud.neutron, host.name,
-        ).over_booked():
-            yield host, found
-
-
-def audit(
-    cloud: cloud_module.Cloud, hosts: abc.Sequence[cloud_module.Host],
-    server_id: str | None,
-) -> list[Row]:
+def rows(
+    host: cloud_module.Host, survey: server_survey.Survey,
+) -> abc.Iterator[Row]:
     """A row for each holder, in the form of the audit's other rows."""
-    return [
-        {
-            'server': holder.server_id,
-            'host': host.name,
-            'kind': KIND,
-            'port': ','.join(holder.port_ids) or None,
-            'provider': found.link.id,
-            'resource': found.resource_class,
-            'wanted': None,
-            'held': holder.amount,
-            'provider_name': found.link.name,
-            'repaired': False,
-            'note': str(_CURE),
-            'fits': None,
-            'project': holder.project_id,
-            'capacity': found.link.capacity[found.resource_class],
-            'booked': found.link.booked[found.resource_class],
-            'deficit': found.deficit,
-        }
-        for host, found in find(cloud, hosts) for holder in found.holders
-        if server_id in (None, holder.server_id)]
+    for found in survey.over_booked():
+        link, name = found.link, found.resource_class
+        for holder in found.holders:
+            yield output.drift_row(
+                KIND, holder.server_id, host.name,
+                port=','.join(holder.port_ids) or None, provider=link.id,
+                provider_name=link.name, resource=name, held=holder.amount,
+                note=str(_CURE), project=holder.project_id,
+                capacity=link.capacity[name], booked=link.booked[name],
+                deficit=found.deficit)
 
 
-def render(rows: abc.Iterable[Row]) -> str:
+def render(found: abc.Iterable[Row]) -> str:
     lines = []
     for _link, group in itertools.groupby(
-        rows, operator.itemgetter('provider', 'resource'),
+        found, operator.itemgetter('provider', 'resource'),
     ):
         holders = list(group)
         lines.append(_(

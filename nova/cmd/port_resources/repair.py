@@ -29,7 +29,6 @@ from nova.i18n import _
 from nova.network.port_resources import neutron_view
 from nova import objects
 from nova.port_resources import errors
-from nova.scheduler.client.port_resources import providers as link_providers
 
 CONF = nova.conf.CONF
 
@@ -186,11 +185,9 @@ class Repair:
         """Unlike the periodic task, this also books ports without a provider.
         """
         placement, neutron = self._cloud.placement, self._cloud.neutron
-        has_unmapped = any(d.unmapped_groups for d in state.ports.demands)
         providers = unmapped.providers(
             neutron, state,
-            link_providers.read(placement, state.node_id)
-            if has_unmapped else [])
+            lambda: suspect.audit.survey.reported_links(state.node_id))
         outcome = repair_allocation.repair(
             suspect.audit.host.context, placement, state, providers.found)
         if outcome.reasons:

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """``audit``: list the guarantees that Placement cannot hold."""
 
-import collections
 from collections import abc
 import typing as ty
 
@@ -9,6 +8,7 @@ from nova.cmd.port_resources import output
 from nova.compute.port_resources.audit import server_state
 from nova.i18n import _
 from nova.network.port_resources import client as port_client
+from nova.network.port_resources import trunks
 from nova.port_resources import demand as port_demand
 
 Row = dict[str, ty.Any]
@@ -31,7 +31,9 @@ def rows(
     for demand in state.ports.unbookable:
         yield row(demand, NO_PROVIDER)
     for port in state.ports:
-        for demand in _subports_beyond(neutron, port):
+        with port_client.reporting_outage():
+            subports = trunks.beyond_parent(port, lambda: neutron.admin)
+        for demand in subports:
             yield row(demand, BEYOND_PARENT, port['id'])
 
 
@@ -48,18 +50,3 @@ def render(found: abc.Sequence[Row]) -> str:
             ['Server', 'Port', 'Wanted', 'Why'],
             ([row['server'], row['port'], port_demand.describe(row['wanted']),
               why(row)] for row in found), wrap=['Why']))
-
-
-def _subports_beyond(
-    neutron: port_client.PortClient, parent: port_demand.Port,
-) -> list[port_demand.PortDemand]:
-    """The subports that request a class of which the parent has too little."""
-    members = (parent.get('trunk_details') or {}).get('sub_ports') or ()
-    demands = [
-        port_demand.PortDemand.from_port(port) for port in neutron.find(
-            'ports', 'id', (member['port_id'] for member in members),
-            fields=['id', 'resource_request'])]
-    excess = sum(
-        (demand.resources for demand in demands), collections.Counter[str](),
-    ) - port_demand.PortDemand.from_port(parent).resources
-    return [demand for demand in demands if excess & demand.resources]

@@ -4,6 +4,7 @@
 import collections
 from collections import abc
 import functools
+import itertools
 import typing as ty
 
 import os_resource_classes as orc
@@ -33,6 +34,8 @@ Row = dict[str, ty.Any]
 
 _PHYSNET = 'provider:physical_network'
 _VF_TYPES = (fields.PciDeviceType.SRIOV_VF, fields.PciDeviceType.VDPA)
+# Nothing can be booked on a provider that no agent reports.
+_STALE = {'stale': True, 'free': 0}
 _HEADINGS = ['Unit', 'Capacity', 'Booked', 'Free', 'Deficit', 'Demand']
 
 
@@ -41,8 +44,12 @@ def report(
     by_project: bool,
 ) -> dict[str, list[Row]]:
     reading = _Reading(cloud)
-    for host in output.with_progress(hosts, _('Host')):
-        reading.add(host)
+    for host, survey in output.with_progress(
+        cloud.surveys(hosts), _('Host'), len(hosts),
+    ):
+        reading.add(host, survey)
+        if by_project:
+            reading.add_projects(host, survey)
     found = {
         'links': reading.links,
         'pfs': reading.pfs,
@@ -65,14 +72,15 @@ class _Reading:
         self._cloud = cloud
         self._knows_demand = True
         self._project_of: dict[str, str | None] = {}
+        self._booked: collections.Counter[tuple[str, str]] = (
+            collections.Counter())
         self.links: list[Row] = []
         self.pfs: list[Row] = []
         self.demand: list[Row] = []
 
-    def add(self, host: cloud_module.Host) -> None:
-        survey = server_survey.Survey(
-            host.context, self._cloud.placement, self._cloud.neutron,
-            host.name)
+    def add(
+        self, host: cloud_module.Host, survey: server_survey.Survey,
+    ) -> None:
         # Placement first, because its outage has to end the command.
         links = survey.links
         demand = self._demand_on(host, survey)
@@ -80,10 +88,35 @@ class _Reading:
         for node in survey.nodes:
             pfs = _pfs(host, node)
             self.pfs += pfs
+            reported = links[node.uuid]
+            if self._knows_demand:
+                reported = survey.reported_links(node.uuid)
             self.links += [
-                self._link_row(host, link, name, pfs, demand)
+                self._link_row(host, link, name, pfs, demand) |
+                ({'stale': False} if link in reported else _STALE)
                 for link in links[node.uuid]
                 for name in sorted(link.capacity)]
+
+    def add_projects(
+        self, host: cloud_module.Host, survey: server_survey.Survey,
+    ) -> None:
+        """Count a server that is moving once, on the host that Nova names."""
+        placement = self._cloud.placement
+        held: dict[str, collections.Counter[str]] = collections.defaultdict(
+            collections.Counter)
+        for link in itertools.chain.from_iterable(survey.links.values()):
+            if any(link.booked.values()):
+                for consumer, resources in placement.holdings(link.id).items():
+                    held[consumer].update(resources)
+        for consumer in held.keys() - _second_copies(
+            host, held.keys(), survey.server_ids(),
+        ):
+            project = self._project_of.get(consumer) or (
+                placement.allocation(consumer).project_id)
+            self._booked.update({
+                (project, name): amount
+                for name, amount in held[consumer].items()
+                if project and name in port_demand.NETWORK_CLASSES})
 
     def physical_networks(self) -> list[Row]:
         totals: dict[tuple[str, str], collections.Counter[str]] = (
@@ -91,8 +124,9 @@ class _Reading:
         for row in self.links:
             if row['physical_network']:
                 total = totals[row['physical_network'], row['resource']]
-                for key in ('capacity', 'booked', 'deficit'):
+                for key in ('booked', 'deficit'):
                     total[key] += row[key]
+                total['capacity'] += 0 if row['stale'] else row['capacity']
                 if row['host_state'] == cloud_module.UP:
                     total['free'] += row['free']
         for row in self.demand:
@@ -107,19 +141,7 @@ class _Reading:
             for (physnet, name), total in sorted(totals.items())]
 
     def projects(self) -> list[Row]:
-        placement = self._cloud.placement
-        booked: collections.Counter[tuple[str, str]] = collections.Counter()
-        for provider in output.with_progress(
-            sorted({row['provider'] for row in self.links if row['booked']}),
-            _('Link'),
-        ):
-            for consumer, resources in placement.holdings(provider).items():
-                project = self._project_of.get(consumer) or (
-                    placement.allocation(consumer).project_id)
-                booked.update({
-                    (project, name): amount
-                    for name, amount in resources.items()
-                    if project and name in port_demand.NETWORK_CLASSES})
+        booked = self._booked
         demand: collections.Counter[tuple[str, str]] = collections.Counter()
         for row in self.demand:
             demand[row['project'], row['resource']] += row['amount']
@@ -155,15 +177,14 @@ class _Reading:
                 self._project_of[state.instance.uuid] = (
                     state.allocation.project_id)
                 if state.is_settled:
-                    rows += self._demand_rows(
-                        host, state, survey.links[state.node_id])
+                    rows += self._demand_rows(host, survey, state)
         except exception.PortServiceUnavailable as outage:
             self._give_up_demand(outage)
         return rows
 
     def _demand_rows(
-        self, host: cloud_module.Host, state: server_state.ServerState,
-        links: abc.Sequence[port_links.Link],
+        self, host: cloud_module.Host, survey: server_survey.Survey,
+        state: server_state.ServerState,
     ) -> list[Row]:
         def row(
             port_ids: abc.Iterable[str], provider: str | None,
@@ -175,8 +196,9 @@ class _Reading:
                 'provider': provider, 'resource': name, 'amount': amount,
                 'physical_network': self._physnet(traits)}
 
-        forecast = repair_forecast.of_server(self._cloud.neutron, state, links)
-        by_id = {link.id: link for link in links}
+        forecast = repair_forecast.of_server(
+            self._cloud.neutron, survey, state)
+        by_id = {link.id: link for link in survey.links[state.node_id]}
         return [
             *(row(part.port_ids, provider, by_id[provider].traits, name, n)
               for part in forecast.plan.parts
@@ -216,6 +238,28 @@ class _Reading:
         self._knows_demand = False
         self._cloud.errors.append(
             _('The demand is unknown. %s') % outage.format_message())
+
+
+def _second_copies(
+    host: cloud_module.Host, consumers: abc.Set[str], own: abc.Iterable[str],
+) -> set[str]:
+    """The consumers on a host's links whose server is counted otherwise."""
+    own = set(own)
+    others = sorted(consumers - own)
+    if not others:
+        return set()
+    server_of = {consumer: consumer for consumer in others} | {
+        migration.uuid: migration.instance_uuid for migration in
+        objects.MigrationList.get_by_filters(host.context, {'uuid': others})}
+    elsewhere = {
+        server.uuid for server in objects.InstanceList.get_by_filters(
+            host.context, {
+                'uuid': list(server_of.values()), 'deleted': False,
+                'soft_deleted': True}, expected_attrs=[])
+        if server.host not in (None, host.name)}
+    return {
+        consumer for consumer, server in server_of.items()
+        if server in elsewhere or server in own & consumers}
 
 
 def _pfs(host: cloud_module.Host, node: 'objects.ComputeNode') -> list[Row]:
@@ -294,7 +338,8 @@ def render(report: abc.Mapping[str, ty.Any]) -> str:
               bar(row['booked'], row['capacity'])] for row in rows)))
     if any(_marked('', row) for row in report['links']):
         parts.append(_(
-            'The free totals leave out the hosts that are down or disabled.'))
+            'The free totals leave out the hosts that are down or disabled, '
+            'and the stale providers, which no agent reports.'))
     if report.get('demand'):
         parts.append(_(
             'Demand is what bound ports request but do not hold. "nova-manage '
@@ -309,7 +354,7 @@ def _amounts(row: Row) -> list[object]:
 
 
 def _marked(name: str, row: Row) -> str:
-    state = row['host_state']
+    state = 'stale' if row.get('stale') else row['host_state']
     return name if state == cloud_module.UP else f'{name} ({state})'
 
 

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Build a server with the ports that the conductor made before scheduling.
+"""Bind a new server's ports to what the scheduler has booked for them.
 
-The compute service adopts these "early" ports instead of creating its own, and
+The compute service adopts the "early" ports that the conductor has made, and
 leaves them for the next host if the build is rescheduled.
 """
 
@@ -14,6 +14,8 @@ import weakref
 from typing_extensions import override
 
 from nova.compute import build_results
+from nova.compute.port_resources.move import allocation as move_allocation
+from nova.compute.port_resources import server as local_server
 from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
@@ -24,13 +26,12 @@ from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import early_binding
 from nova.network.port_resources import early_ports
+from nova.network.port_resources import marking
 from nova.network.port_resources import port_origin
-from nova.network.port_resources import upstream
 from nova import objects
 from nova.port_resources import demand as port_demand
 from nova.port_resources import undo
 from nova.scheduler.client.port_resources import unbookable
-from nova.scheduler.client import report
 
 Method = abc.Callable[..., ty.Any]
 
@@ -39,11 +40,6 @@ _CARRIED_ON = (
     build_results.RESCHEDULED,
     build_results.RESCHEDULED_BY_POLICY,
 )
-
-
-class Host(ty.Protocol):
-    network_api: neutron.API
-    reportclient: report.SchedulerReportClient
 
 
 @dataclasses.dataclass
@@ -55,9 +51,9 @@ class _Build:
 
 
 class Builds:
-    """The compute manager's ``port_builds``: its builds with early ports."""
+    """The compute manager's ``port_builds``: its builds that book or adopt."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: local_server.Host) -> None:
         self._host = host
         # The key is the build's own Instance object, so any other path that
         # meets the server deletes its ports as usual.
@@ -68,10 +64,15 @@ class Builds:
         self, context: nova_context.RequestContext,
         instance: 'objects.Instance', request_spec: 'objects.RequestSpec',
     ) -> None:
-        if early_ports.recorded(instance):
-            self._builds[instance] = _Build(context, {
-                group.requester_id: group
-                for group in request_spec.requested_resources or ()})
+        groups = {
+            group.requester_id: group for group in (
+                isinstance(request_spec, objects.RequestSpec) and
+                'requested_resources' in request_spec and
+                request_spec.requested_resources or ())
+            if 'resources' in group and
+            not port_demand.NETWORK_CLASSES.isdisjoint(group.resources)}
+        if groups or early_ports.recorded(instance):
+            self._builds[instance] = _Build(context, groups)
 
     def keep_ports(self, instance: 'objects.Instance', keep: bool) -> None:
         if build := self._builds.get(instance):
@@ -126,13 +127,15 @@ def discarding_on_failure(build: Method) -> Method:
     return wrapper
 
 
-class _AdoptingAPI(upstream.NetworkAPI):
+class _AdoptingAPI(marking.MarkingAPI):
     """Runs ``allocate_for_instance`` with the early ports, not new ones."""
 
     def __init__(
-        self, host: Host, instance: 'objects.Instance', build: _Build,
+        self, host: local_server.Host, instance: 'objects.Instance',
+        build: _Build,
     ) -> None:
         super().__init__(host.network_api)
+        self._server = local_server.LocalServer(host, build.context, instance)
         self._instance = instance
         self._context = build.context
         self._groups = build.groups
@@ -143,6 +146,7 @@ class _AdoptingAPI(upstream.NetworkAPI):
             port.id: port for port in early_ports.recorded(instance)}
         self._ports: dict[str, port_demand.Port] = {}
         self._waiting: list[port_demand.Port] = []
+        self._bound: list[port_demand.Port] = []
 
     @override
     def allocate_for_instance(
@@ -158,7 +162,9 @@ class _AdoptingAPI(upstream.NetworkAPI):
             port['id']: port
             for port in self._client.find('ports', 'id', self._early)}
         self._waiting = [self._still_ours(port_id) for port_id in self._early]
-        if not requested_networks or requested_networks.auto_allocate:
+        if self._early and (
+            not requested_networks or requested_networks.auto_allocate
+        ):
             # The conductor has picked the network.
             requested_networks = objects.NetworkRequestList(objects=[
                 objects.NetworkRequest(network_id=port['network_id'])
@@ -170,6 +176,7 @@ class _AdoptingAPI(upstream.NetworkAPI):
             self._abort(
                 _('Network %s is no longer available.') %
                 self._waiting[0]['network_id'])
+        self._book_edited_rules()
         return network_info
 
     @override
@@ -192,18 +199,42 @@ class _AdoptingAPI(upstream.NetworkAPI):
         self, port_client: neutron.ClientWrapper, instance: 'objects.Instance',
         port_id: str, port_req_body: dict[str, ty.Any],
     ) -> port_demand.Port:
-        if port_id not in self._early:
-            return super()._update_port(
+        if port_id in self._early:
+            bound = self._adopt(self._ports[port_id], port_req_body['port'])
+        else:
+            bound = super()._update_port(
                 port_client, instance, port_id, port_req_body)
-        port, changes = self._ports[port_id], dict(port_req_body['port'])
+        self._bound.append(bound)
+        return bound
+
+    def _adopt(
+        self, port: port_demand.Port, changes: abc.Mapping[str, object],
+    ) -> port_demand.Port:
         if port_origin.is_marked(port):
-            changes['description'] = ''
+            changes = {**changes, 'description': ''}
         bound = self._binder.bind(
             port, changes, self._as_booked(port), may_readdress=True)
         # Check again. Neutron updates the allocation only for a bound port, so
         # a policy change just before the bind would go unbooked.
         self._as_booked(bound)
         return bound
+
+    def _book_edited_rules(self) -> None:
+        """Neutron books no edit of a rule for a port that is not bound yet."""
+        demands = map(port_demand.PortDemand.from_port, self._bound)
+        if {
+            group.id: group.resources for demand in demands
+            for group in demand.groups if group.provider
+        } == {id_: group.resources for id_, group in self._groups.items()}:
+            return
+        ports = self._server.read_ports()
+        try:
+            move_allocation.book(self._server, ports, [
+                demand.only(group for group in demand.groups if group.provider)
+                for demand in map(port_demand.PortDemand.from_port, ports)
+            ], devices={}, must_fit=True)
+        except exception.PortUpdateFailed as refusal:
+            self._abort(refusal.format_message())
 
     @override
     def _delete_ports(

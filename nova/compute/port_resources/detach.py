@@ -18,6 +18,7 @@ from nova import exception
 from nova.i18n import _
 from nova.network.port_resources import journal
 from nova.network.port_resources import port_origin
+from nova.network.port_resources import timeouts
 from nova import objects
 from nova.objects import fields
 from nova.port_resources import undo
@@ -40,6 +41,7 @@ class InterfaceDetach:
         self._server_id = server_id
         self._port_id = port_id
 
+    @timeouts.in_force()
     def run(self) -> None:
         try:
             with local_server.locked(

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Extend the network API that the whole compute service shares."""
 
+from collections import abc
 import typing as ty
 
 from typing_extensions import override
@@ -10,18 +11,24 @@ from nova.compute.port_resources import server as local_server
 from nova import context as nova_context
 from nova.network import model
 from nova.network import neutron
-from nova.network.port_resources import upstream
+from nova.network.port_resources import marking
 from nova import objects
 from nova.port_resources import undo
 
 
-class HostAPI(upstream.NetworkAPI):
+class HostAPI(marking.MarkingAPI):
     def __init__(self, host: local_server.Host) -> None:
         super().__init__(neutron.API())
         self._host = host
         # The server and the port of each bind whose attach is going to read
         # the port, and then cache it or undo it.
         self.about_to_be_read: set[tuple[str, str]] = set()
+
+    def vifs_have_left(
+        self, context: nova_context.RequestContext,
+        instance: 'objects.Instance', vifs: abc.Iterable[model.VIF],
+    ) -> None:
+        """Called as the info cache is about to lose the last trace of them."""
 
     @override
     def get_instance_nw_info(
@@ -48,4 +55,5 @@ class HostAPI(upstream.NetworkAPI):
             undo.attempt(
                 guest_vifs.unplug_dropped, self._host, context, instance,
                 dropped)
+            self.vifs_have_left(context, instance, dropped)
         return vifs

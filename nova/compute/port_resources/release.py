@@ -176,6 +176,9 @@ class Teardown:
             instance.save()
 
     def _drop_from_cache(self) -> None:
+        if self._vif:
+            self._server.host.network_api.vifs_have_left(
+                self._server.context, self._server.instance, [self._vif])
         if self._staying is None:
             self._cache_lock.enter_context(self._cache.locked())
         else:
@@ -218,7 +221,14 @@ def free_share(
         return server_allocation.planned(
             ports.snapshot(flavor), held, scope, server.instance.uuid).free
 
-    server.allocation.free(share)
+    try:
+        server.allocation.free(share)
+    except errors.BreaksUnits:
+        if scope.anywhere:
+            raise
+        # Earlier ports have left what could not be freed then. Without that
+        # too, the rest may be within the inventory's limits.
+        free_share(server, reconcile.OnePort(leaving, anywhere=True))
 
 
 def free_departed(server: local_server.LocalServer, port_id: str) -> None:

@@ -20,7 +20,7 @@ from nova import rpc
 CONF = nova.conf.CONF
 
 NAMESPACE = 'port_resources'
-VERSION = '1.4'
+VERSION = '1.5'
 
 # How stock Nova turns a call to our namespace down.
 _NOT_IMPLEMENTED = ('UnsupportedVersion', 'NoSuchMethod')
@@ -33,6 +33,7 @@ class SeriesAPI:
 
     * 1.3 - the base, which every host that runs the series has
     * 1.4 - describe_guest and repair_move
+    * 1.5 - unplug_left_vifs
     """
 
     def __init__(self) -> None:
@@ -130,6 +131,14 @@ class SeriesAPI:
         """Have a host free what it keeps for a server that is not there."""
         self._router.client(context).prepare(server=host).cast(
             context, 'clean_up_after_move', server_id=server_id)
+
+    def unplug_left_vifs(
+        self, context: nova_context.RequestContext, host: str,
+        instance: 'objects.Instance', vifs: abc.Sequence[object],
+    ) -> None:
+        """Have a host that a move has touched take the VIFs off its switch."""
+        self._router.client(context).prepare(server=host, version='1.5').cast(
+            context, 'unplug_left_vifs', instance=instance, vifs=vifs)
 
 
 def _is_implemented(call: abc.Callable[[], object]) -> bool:

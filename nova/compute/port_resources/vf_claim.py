@@ -18,16 +18,20 @@ from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
 from nova.network import model
+from nova.network.port_resources import client as port_client
+from nova.network.port_resources import move_binding
 from nova import objects
 from nova.pci import pf_pins
 from nova.pci import port_claims
 from nova.port_resources import assign
 from nova.port_resources import errors
+from nova.port_resources import isolation
 from nova.port_resources import links as port_links
 from nova.port_resources import vf_supply
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import providers as link_providers
 from nova.scheduler.client.port_resources import rebooking as pf_rebooking
+from nova.scheduler.client.port_resources import stale_links
 from nova.scheduler.client import report
 
 LOG = logging.getLogger(__name__)
@@ -97,12 +101,7 @@ class BookedPFs:
         node_id = tree[0]['root_provider_uuid']
         links = port_links.named({each['uuid']: each['name'] for each in tree})
         uses = self._uses(needs, links)
-        # A port that takes a whole PF is rebooked only if its link cannot bind
-        # it. Another link would not help a host without a free PF.
-        movable = [
-            need for need in needs if need.vnic.takes_vf or
-            not need.vnic.binds(uses[need.demand.port_id][1])]
-        rebooking = self._rebooking(movable, node_id, tree)
+        rebooking = self._rebooking(needs, node_id, tree)
         supply = port_claims.stored_supply(self.context, node_id)
         while True:
             try:
@@ -111,7 +110,7 @@ class BookedPFs:
                 break
             except (*_CLAIM_ERRORS, exception.MigrationPreCheckError) as error:
                 supply = port_claims.stored_supply(self.context, node_id)
-                mapping = movable and (
+                mapping = (
                     _is_of_claim(error) or not supply.fits(uses.values())
                 ) and rebooking.book_next(supply, self._has_numa_topology())
                 if not mapping:
@@ -167,19 +166,25 @@ class BookedPFs:
     ) -> pf_rebooking.Rebooking:
         assert self.request_spec is not None
         placement = placement_api.Placement(self.context, self.report_client)
-        extra_specs = self.request_spec.flavor.extra_specs
-        isolate = extra_specs.get('group_policy') == 'isolate'
+        booked = move_binding.first_providers(self.provider_mapping)
+        # The scheduler lets the ports share if they did so before the move.
+        isolate = isolation.is_required(self.request_spec.flavor) and (
+            not isolation.is_broken(booked.values()))
         moving = {group.id for need in needs for group in need.demand.groups}
         taken = {
-            providers[0]
-            for group, providers in (self.provider_mapping or {}).items()
-            if isolate and providers and group not in moving}
+            booked[group] for group in booked.keys() - moving if isolate}
+
+        def read_links() -> list[port_links.Link]:
+            node = objects.ComputeNode.get_by_uuid(
+                self.context.elevated(), node_id)
+            return [
+                link for link in stale_links.reported_links(
+                    placement, port_client.PortClient(self.context), node.host,
+                    node_id, tree)
+                if link.id not in taken]
+
         return pf_rebooking.Rebooking(
-            placement, self.instance.uuid, needs,
-            lambda: [
-                link for link in link_providers.read(placement, node_id, tree)
-                if link.id not in taken],
-            isolate)
+            placement, self.instance.uuid, needs, read_links, isolate)
 
     def _has_numa_topology(self) -> bool:
         return 'numa_topology' in self.instance and bool(

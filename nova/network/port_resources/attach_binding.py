@@ -260,7 +260,7 @@ class PortBinder(info_cache.OperationAPI):
         port_id: str, port_req_body: abc.Mapping[str, dict[str, object]],
     ) -> port_demand.Port:
         changes = dict(port_req_body['port'])
-        if port_origin.is_marked(self.port):
+        if not self._is_users_port:
             changes['description'] = ''
         try:
             self.latest = self._send_bind(changes)

@@ -14,6 +14,7 @@ from neutronclient.common import exceptions as neutron_exceptions
 
 from nova import context as nova_context
 from nova import exception
+from nova.i18n import _
 from nova.network.port_resources import journal
 from nova.port_resources import demand as port_demand
 from nova.port_resources import undo
@@ -56,6 +57,9 @@ class GuardedClient:
                     ):
                         raise
                 port = self._client.show_port(port_id)['port']
+                if _group_ids(port) - _group_ids(self._ports[port_id]):
+                    raise exception.PortUpdateFailed(port_id=port_id, reason=_(
+                        'it has gained a guarantee since the scheduling'))
         raise exception.PortInUse(port_id=port_id)
 
     @contextlib.contextmanager
@@ -74,6 +78,11 @@ class GuardedClient:
                     if not journal.outwait_attach(self._context, port_id):
                         break
             yield
+
+
+def _group_ids(port: port_demand.Port) -> set[str]:
+    return {
+        group.id for group in port_demand.PortDemand.from_port(port).groups}
 
 
 def client(

@@ -180,7 +180,7 @@ def delete_never_bound(
     strays = [
         port for port in ports
         if port['network_id'] == network_id and port['id'] not in spare and
-        port_origin.is_marked(port) and
+        port_origin.is_unadopted(port) and
         not port.get(constants.BINDING_HOST_ID)]
     for port in strays:
         delete(client, port)

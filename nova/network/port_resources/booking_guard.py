@@ -10,6 +10,12 @@ from nova.i18n import _
 from nova import objects
 from nova.port_resources import demand as port_demand
 
+# Their words name only what the tenant has asked for.
+_TOLD_AS_THEY_ARE = (
+    exception.ExternalNetworkAttachForbidden,
+    exception.UnableToAutoAllocateNetwork,
+)
+
 
 def check(instance: 'objects.Instance', bound: port_demand.Port) -> None:
     """Raise if a new port has a resource request that is not booked.
@@ -23,6 +29,8 @@ def check(instance: 'objects.Instance', bound: port_demand.Port) -> None:
 
 def explain(error: Exception) -> str:
     """What to add to the fault of a build whose networks failed."""
+    if isinstance(error, _TOLD_AS_THEY_ARE):
+        return ' ' + error.format_message()
     if not isinstance(error, exception.NetworksWithQoSPolicyNotSupported):
         return ''
     return ' ' + _(

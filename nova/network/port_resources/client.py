@@ -7,19 +7,17 @@ import functools
 import http
 import typing as ty
 
-from keystoneauth1 import adapter
 from keystoneauth1 import exceptions as ksa_exceptions
 from neutronclient.common import exceptions as neutron_exceptions
 from oslo_log import log as logging
 
-import nova.conf
 from nova import context as nova_context
 from nova import exception
 from nova.network import neutron
+from nova.network.port_resources import timeouts
 from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
 
-CONF = nova.conf.CONF
 LOG = logging.getLogger(__name__)
 
 # Keeps a URL that lists ids below the 8 KiB that the client allows.
@@ -33,7 +31,7 @@ PORT_FIELDS = [
     'created_at', 'description', 'device_id', 'device_owner', 'device_profile',
     'dns_name', 'fixed_ips', 'id', 'ip_allocation', 'mac_address', 'name',
     'network_id', 'numa_affinity_policy', 'project_id', 'resource_request',
-    'revision_number', 'status', 'tenant_id']
+    'revision_number', 'status', 'tenant_id', 'trunk_details']
 
 FAULTS = (
     neutron_exceptions.NeutronClientException,
@@ -70,13 +68,13 @@ class PortClient:
 
     @functools.cached_property
     def admin(self) -> neutron.ClientWrapper:
-        with reporting_outage():
-            return _with_timeout(neutron.get_client(self._context, admin=True))
+        with reporting_outage(), timeouts.in_force():
+            return neutron.get_client(self._context, admin=True)
 
     @functools.cached_property
     def user(self) -> neutron.ClientWrapper:
-        with reporting_outage():
-            return _with_timeout(neutron.get_client(self._context))
+        with reporting_outage(), timeouts.in_force():
+            return neutron.get_client(self._context)
 
     def port(self, port_id: str) -> port_demand.Port | None:
         with _reading():
@@ -107,8 +105,8 @@ class PortClient:
                     fetch = getattr(self.admin, f'list_{collection}')
                     found += fetch(**filters)[collection]
                 except neutron_exceptions.NotFound:
-                    # A Neutron without routers has no floating IPs.
-                    if collection != 'floatingips':
+                    # These come with extensions, which Neutron may lack.
+                    if collection not in ('agents', 'floatingips'):
                         raise
         return found
 
@@ -168,12 +166,3 @@ class PortClient:
 def _reading() -> ty.ContextManager[None]:
     # A proxy can also refuse the admin, or answer with another document.
     return reporting_outage(exception.Forbidden, KeyError, TypeError)
-
-
-def _with_timeout(client: neutron.ClientWrapper) -> neutron.ClientWrapper:
-    """Keep a client of our own from waiting for ever."""
-    transport = getattr(client, 'httpclient', None)
-    if isinstance(transport, adapter.Adapter) and not CONF.neutron.timeout:
-        vars(transport)['request'] = functools.partial(
-            transport.request, timeout=CONF.port_resources.request_timeout)
-    return client

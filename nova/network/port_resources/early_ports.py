@@ -15,6 +15,7 @@ import dataclasses
 from oslo_log import log as logging
 import retrying
 
+import nova.conf
 from nova import context as nova_context
 from nova import exception
 from nova.network import constants
@@ -22,11 +23,12 @@ from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import port_origin
 from nova import objects
+from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
 from nova.port_resources import undo
 
+CONF = nova.conf.CONF
 LOG = logging.getLogger(__name__)
-
 
 DELETE_ATTEMPTS = 2
 
@@ -86,7 +88,7 @@ def discard(
 
 def delete_unadopted(
     context: nova_context.RequestContext, server_id: str,
-    recorded_ids: abc.Container[str] = (),
+    recorded_ids: abc.Collection[str] = (),
 ) -> None:
     """Delete the server's ports that no compute service has taken over.
 
@@ -102,10 +104,17 @@ def delete_unadopted(
         retry_on_exception=errors.is_any(exception.PortServiceUnavailable))
     def delete() -> None:
         for port in client.ports_of(server_id):
-            if port_origin.is_marked(port) or (
-                port['id'] in recorded_ids and not port.get('device_owner')
-            ):
+            if is_unadopted(port):
                 port_binding.delete(client, port)
+
+    def is_unadopted(port: port_demand.Port) -> bool:
+        if port['id'] in recorded_ids:
+            return port_origin.is_marked(port) or not port.get('device_owner')
+        # With no record at hand, only the mark shows a port that the conductor
+        # has bound. It gives no user's port a device.
+        return port_origin.is_unadopted(port) or (
+            not recorded_ids and CONF.port_resources.bind_ports_early and
+            port_origin.is_marked(port))
 
     try:
         delete()

@@ -172,7 +172,7 @@ def known_port_ids(
     return {
         *(vif['id'] for vif in instance.get_network_info()),
         *(row.uuid for row in rows if row.uuid and not is_record(row)),
-        *(request.requester_id
+        *(request.requester_id.lower()
           for request in pf_pins.port_requests(instance.pci_requests))}
 
 
@@ -183,5 +183,9 @@ def is_record(row: 'objects.VirtualInterface') -> bool:
 def rows_of(
     context: nova_context.RequestContext, server_id: str,
 ) -> list['objects.VirtualInterface']:
-    return list(
+    rows = list(
         objects.VirtualInterfaceList.get_by_instance_uuid(context, server_id))
+    # Stock Nova stores a port's id as the user has typed it.
+    for row in rows:
+        row.uuid = row.uuid and row.uuid.lower()
+    return rows

@@ -16,6 +16,13 @@ from nova.port_resources import demand as port_demand
 ProviderMapping = dict[str, list[str]]
 
 
+def first_providers(mapping: ProviderMapping | None) -> dict[str, str]:
+    """A port's group has just one."""
+    return {
+        group: providers[0]
+        for group, providers in (mapping or {}).items() if providers}
+
+
 class MoveBinder(info_cache.OperationAPI):
     """Upstream's update of the bindings, made safe to run twice."""
 

@@ -44,6 +44,15 @@ def is_marked(port: port_demand.Port) -> bool:
     return port.get('description') == UNADOPTED
 
 
+def is_unadopted(port: port_demand.Port) -> bool:
+    """Whether Nova made the port, and has not come to bind it.
+
+    A user can write any description, but Nova never gives a user's port a
+    device without an owner.
+    """
+    return is_marked(port) and not port.get('device_owner')
+
+
 def mark_row(row: 'objects.VirtualInterface', is_novas: bool) -> None:
     """Record who made the port, in a VIF row that is about to be created."""
     row.network_id = _MADE_BY_NOVA if is_novas else _MADE_BY_USER
@@ -80,15 +89,16 @@ def ports_to_unbind(
     :param users_ids: the ports that its boot request or its info cache gives
         as the user's. Another server may have taken one of them since.
     """
-    unmarked = {port['id'] for port in listed if not is_marked(port)}
-    if unmarked:
-        try:
-            rows = journal.rows_of(context, instance.uuid)
-        except exception.InstanceNotFound:
-            rows = []  # The API has deleted the server meanwhile.
-        unmarked -= _early_port_ids(instance) | novas_port_ids(
+    try:
+        rows = journal.rows_of(context, instance.uuid) if listed else []
+    except exception.InstanceNotFound:
+        rows = []  # The API has deleted the server meanwhile.
+    novas = {port['id'] for port in listed if is_unadopted(port)}
+    if len(novas) < len(listed):
+        novas |= _early_port_ids(instance) | novas_port_ids(
             instance.get_network_info(), rows)
-        users_ids = users_ids - novas_port_ids((), rows)
+    unmarked = {port['id'] for port in listed} - novas
+    users_ids = users_ids - novas_port_ids((), rows)
 
     unlisted = set(filter(None, users_ids)) - {port['id'] for port in listed}
     elsewhere = client.list_ports(id=sorted(unlisted)) if unlisted else {}

@@ -30,6 +30,7 @@ from nova.scheduler.client.port_resources import providers as link_providers
 from nova.scheduler.client import report
 from nova.scheduler.port_resources import packing
 from nova.scheduler.port_resources import segments as segment_candidates
+from nova.scheduler.port_resources import sharing
 from nova.scheduler import shared_disk_candidates
 from nova.scheduler import utils as scheduler_utils
 
@@ -55,8 +56,25 @@ def get(
     choices: abc.Sequence[segment_candidates.Choice],
 ) -> ty.Any:
     """Answer as the client's ``get_allocation_candidates`` does."""
-    ports = _Ports(query, choices) if spec.maps_requested_resources else None
-    if not ports or (len(ports.demands) < 2 and not choices):
+    if not spec.maps_requested_resources:
+        return shared_disk_candidates.get(client, context, query)
+    ports = _Ports(query, choices)
+    may_share = sharing.Sharing.NEVER
+    if ports.demands:
+        may_share = sharing.of_ports(context, spec)
+    if may_share is not sharing.Sharing.ON_ANY_HOST:
+        answer = _with_ports(client, context, query, ports)
+        if may_share is sharing.Sharing.NEVER or not answer or answer[0] != []:
+            return answer
+    return _with_ports(client, context, query, _Ports(query, choices, sharers={
+        group.requester_id for group in spec.requested_resources}))
+
+
+def _with_ports(
+    client: report.SchedulerReportClient, context: nova_context.RequestContext,
+    query: scheduler_utils.ResourceRequest, ports: '_Ports',
+) -> ty.Any:
+    if ports.are_few:
         return shared_disk_candidates.get(client, context, query)
 
     answer = shared_disk_candidates.get(client, context, ports.rest())
@@ -68,7 +86,8 @@ def get(
         query.get_request_group(_MAIN_GROUP).in_tree)
     hosts = _Hosts(summaries)
     if (
-        is_whole and len(query.to_querystring()) <= MAX_QUERY_BYTES and
+        is_whole and not ports.may_share and
+        len(query.to_querystring()) <= MAX_QUERY_BYTES and
         sum(ports.combinations(hosts, base) for base in bases) <= limit
     ):
         return shared_disk_candidates.get(client, context, query)
@@ -118,14 +137,17 @@ class _Ports:
     def __init__(
         self, query: scheduler_utils.ResourceRequest,
         choices: abc.Sequence[segment_candidates.Choice],
+        sharers: abc.Set[str] = frozenset(),
     ) -> None:
+        """:param sharers: groups that need not keep to ``group_policy``."""
+        self.may_share = bool(sharers)
         self._query = query
         self._choices = {each.group.requester_id: each for each in choices}
         self._groups = {
             id_: port_demand.Group(
                 id_, group.resources, frozenset(group.required_traits))
             for id_, group in query._rg_by_id.items()
-            if id_ and _is_a_ports(group)}
+            if id_ and _is_a_ports(group) and (not sharers or id_ in sharers)}
         subtrees = [
             [id_ for id_ in ids if id_ in self._groups]
             for ids in query._same_subtree]
@@ -134,6 +156,7 @@ class _Ports:
             port_demand.PortDemand(
                 ids[0], tuple(self._groups[id_] for id_ in ids), tuple(ids))
             for ids in [*subtrees, *([id_] for id_ in sorted(alone))] if ids]
+        self.are_few = len(self.demands) < 2 and not (choices or sharers)
 
     def rest(
         self, in_tree: str | None = None,
@@ -167,10 +190,13 @@ class _Ports:
                 assign.Need(demand.only(
                     self._on_segment(group, links) for group in demand.groups))
                 for demand in self.demands]
-            if candidate := packing.Packer(
+            packer = packing.Packer(
                 base, needs, links, self._query.group_policy == 'isolate',
-                assign.PATIENCE // min(len(bases), LEAST_SHARE),
-            ).pack():
+                assign.PATIENCE // min(len(bases), LEAST_SHARE))
+            candidate = packer.pack()
+            if not candidate and self.may_share:
+                candidate = dataclasses.replace(packer, isolate=False).pack()
+            if candidate:
                 packed.append(candidate)
         return packed
 

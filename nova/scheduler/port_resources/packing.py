@@ -80,11 +80,13 @@ def repacked(
     candidates: abc.Iterable[Json], supply: vf_supply.Supply | None,
     vnics: abc.Mapping[str, port_vnic.Vnic], names: abc.Mapping[str, str],
     taken: port_demand.Amounts | None = None,
+    stale: abc.Set[str] = frozenset(),
 ) -> list[Json]:
     """Pack those that were packed again, with what has been learnt since.
 
     :param vnics: the SR-IOV ports, by the id of their bandwidth group.
     :param taken: what Placement does not know to be booked.
+    :param stale: the providers on which Neutron binds nothing.
     """
     def with_vnic(need: assign.Need) -> assign.Need:
         group = need.demand.bandwidth_group
@@ -98,7 +100,7 @@ def repacked(
             links=[
                 dataclasses.replace(
                     link.after(booking=taken), name=names.get(link.id, ''))
-                for link in each.packer.links])
+                for link in each.packer.links if link.id not in stale])
         for each in candidates if isinstance(each, Candidate))
     return [found for packer in packers if (found := packer.pack())]
 

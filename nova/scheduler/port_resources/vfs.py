@@ -2,7 +2,8 @@
 """Steer the scheduler to links that can bind a port, and have a VF for it.
 
 Placement counts a PF's bandwidth and the PCI pools count its VFs. Only the
-provider's name links the two, and allocation candidates come without names.
+provider's name links the two, or shows that no agent reports the provider any
+more, and allocation candidates come without names.
 So names are read after weighing, and only for the best few hosts.
 """
 
@@ -21,13 +22,17 @@ import nova.conf
 from nova import context as nova_context
 from nova import exception
 from nova.network import model
+from nova.network.port_resources import client as port_client
 from nova import objects
 from nova.port_resources import demand as port_demand
 from nova.port_resources import links as port_links
 from nova.port_resources import vf_supply
 from nova.port_resources import vnic as port_vnic
+from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import stale_links
 from nova.scheduler.client import report
 from nova.scheduler.port_resources import packing
+from nova.scheduler.port_resources import sharing
 
 if ty.TYPE_CHECKING:
     from nova.scheduler import host_manager
@@ -44,7 +49,6 @@ _VNIC_TYPE_OF_TRAIT = {
 
 # The SR-IOV ports with bandwidth, by the id of their group.
 _Ports = abc.Mapping[str, port_vnic.Vnic]
-
 
 
 class _Fit(enum.Enum):
@@ -68,31 +72,45 @@ def prefer_free_vfs(
 
     :param hosts: The hosts that passed the filters, best first.
     """
-    ports = _sriov_ports(context, request_spec)
-    if not ports:
+    if not _books_links(request_spec):
         return hosts
-    vfs_wanted = sum(port.takes_vf for port in ports.values())
+    ports = _sriov_ports(context, request_spec)
+    worth_a_look = [
+        host for host in hosts
+        if sum(pool['count'] for pool in _pools(host)) >= len(ports)]
+    agents = stale_links.Agents(
+        placement_api.Placement(context, report_client),
+        port_client.PortClient(context),
+        (host.host for host in worth_a_look[:MAX_HOSTS_LOOKED_UP]))
 
     by_fit: dict[_Fit, list[host_manager.HostState]] = {
         fit: [] for fit in _Fit}
     look_ups_left = MAX_HOSTS_LOOKED_UP
     for host in hosts:
         enough_found = len(by_fit[_Fit.YES]) >= CONF.scheduler.max_attempts
-        if sum(pool['count'] for pool in _pools(host)) < vfs_wanted:
+        if sum(pool['count'] for pool in _pools(host)) < len(ports):
             fit = _Fit.NO
         elif enough_found or not look_ups_left:
             fit = _Fit.UNKNOWN
         else:
             look_ups_left -= 1
-            fit = _narrow_candidates(context, report_client, host, ports)
+            fit = _narrow_candidates(
+                context, report_client, agents, host, ports)
         by_fit[fit].append(host)
 
     # The pools may lag behind the hosts, and a new server loses nothing by
     # trying. A failed claim can put a running server in ERROR, though.
     order = [_Fit.YES, _Fit.UNNAMED, _Fit.UNKNOWN]
-    if not _is_move(request_spec):
+    if not sharing.is_move(request_spec):
         order.append(_Fit.NO)
     return [host for fit in order for host in by_fit[fit]]
+
+
+def _books_links(request_spec: 'objects.RequestSpec') -> bool:
+    return 'requested_resources' in request_spec and any(
+        'resources' in group and
+        not port_demand.NETWORK_CLASSES.isdisjoint(group.resources)
+        for group in request_spec.requested_resources or ())
 
 
 def _sriov_ports(
@@ -100,8 +118,6 @@ def _sriov_ports(
 ) -> _Ports:
     # The spec's PCI requests are no guide: attach and detach do not update
     # them.
-    if 'requested_resources' not in request_spec:
-        return {}
     by_traits = {
         group.requester_id: port_vnic.Vnic(
             _VNIC_TYPE_OF_TRAIT[trait], physnet_traits=frozenset(
@@ -124,34 +140,28 @@ def _sriov_ports(
     return {group: read.get(group, port) for group, port in by_traits.items()}
 
 
-def _is_move(request_spec: 'objects.RequestSpec') -> bool:
-    # The conductor sets the destination's cell only for an existing server.
-    destination = request_spec.requested_destination
-    return destination is not None and 'cell' in destination
-
-
 def _pools(host: 'host_manager.HostState') -> list[dict[str, ty.Any]]:
     return host.pci_stats.pools if host.pci_stats else []
 
 
 def _narrow_candidates(
     context: nova_context.RequestContext,
-    report_client: report.SchedulerReportClient,
-    host: 'host_manager.HostState',
-    ports: _Ports,
+    report_client: report.SchedulerReportClient, agents: stale_links.Agents,
+    host: 'host_manager.HostState', ports: _Ports,
 ) -> _Fit:
-    """Keep the host's candidates that have their VFs, if there are any."""
+    """Keep the host's candidates that can bind and have their VFs, if any do.
+    """
     try:
         providers = report_client.get_providers_in_tree(context, host.uuid)
     except (
         exception.ResourceProviderRetrievalFailed, ks_exc.ClientException,
     ) as error:
-        LOG.warning(
-            'Cannot tell which PFs of %s have a free VF: %s', host.host, error)
+        LOG.warning('Cannot read the providers of %s: %s', host.host, error)
         return _Fit.UNKNOWN
 
     names = {provider['uuid']: provider['name'] for provider in providers}
     links = port_links.named(names)
+    stale = agents.known_stale(host.host, links.values())
     # A VF's switchdev mode matters only if the ports' binding profiles could
     # be read, so skip the database otherwise.
     know_profiles = any(port.switchdev is not None for port in ports.values())
@@ -165,11 +175,15 @@ def _narrow_candidates(
         (_Fit.NO, dataclasses.replace(supply, counts_vfs=False)),
     ):
         candidates = [
-            each for each in host.allocation_candidates if view.fits(
+            each for each in host.allocation_candidates
+            if stale.isdisjoint(each['allocations']) and view.fits(
                 (vnic, links[provider]) for group, vnic in ports.items()
                 for provider in each['mappings'].get(group, ())
-                if provider in links)
-        ] or packing.repacked(host.allocation_candidates, view, ports, names)
+                if provider in links and (
+                    # The host gives the cause if a link is misnamed.
+                    links[provider].device or view.counts_vfs))
+        ] or packing.repacked(
+            host.allocation_candidates, view, ports, names, stale=stale)
         if candidates:
             LOG.debug('Whether %s has the VFs: %s', host.host, fit.name)
             host.allocation_candidates = candidates

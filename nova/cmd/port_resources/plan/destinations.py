@@ -64,10 +64,14 @@ class _HostManager(host_manager.HostManager):
 
 
 class Destinations:
-    def __init__(self, cloud: cloud_module.Cloud) -> None:
+    def __init__(
+        self, cloud: cloud_module.Cloud, drained: abc.Container[str] = (),
+    ) -> None:
+        self._drained = drained
         self._cloud = cloud
         self._manager = _HostManager()
         self._hosts = {host.name: host for host in cloud.hosts()}
+        self._agents = cloud.agents(self._hosts.values())
         self._states: dict[str, list[HostState]] = {}
         self._room = free_room.Room(cloud.placement)
         self._provider_names = functools.cache(cloud.placement.provider_names)
@@ -111,7 +115,9 @@ class Destinations:
         for host in self._states_of_cell(request):
             if host.host == request.server.host:
                 continue
-            if self._hosts[host.host].state != cloud_module.UP:
+            if host.host in self._drained:
+                found = [Blocker(_('the host is being drained too'))]
+            elif self._hosts[host.host].state != cloud_module.UP:
                 found = [Blocker(_('the host is down or disabled'))]
             else:
                 found = self._room.lacks(host.uuid, request.asks)
@@ -184,12 +190,14 @@ class Destinations:
         candidates: list[Candidate],
     ) -> list[Candidate]:
         """Pack into the room and the VFs that the earlier moves have left."""
-        vnics = _sriov_ports(request)
-        return candidates and packing.repacked(
+        if not (candidates and request.port_of_group):
+            return candidates
+        vnics, names = _sriov_ports(request), self._provider_names(host.uuid)
+        stale = self._agents.stale(host.host, port_links.named(names).values())
+        return packing.repacked(
             candidates, self._supply(host) if vnics else None,
-            dict(vnics.values()),
-            self._provider_names(host.uuid) if vnics else {}, self._room.taken,
-        ) or candidates
+            dict(vnics.values()), names, self._room.taken, stale,
+        ) or [c for c in candidates if stale.isdisjoint(c['allocations'])]
 
     def _supply(self, host: HostState) -> vf_supply.Supply:
         return vf_supply.Supply.of(

@@ -5,21 +5,19 @@ import collections
 from collections import abc
 import dataclasses
 import functools
-import itertools
 import operator
 
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
-from nova.cmd.port_resources import over_booked
 from nova.cmd.port_resources.plan import destinations as plan_destinations
 from nova.cmd.port_resources.plan import request as plan_request
 from nova.cmd.port_resources.plan import room as free_room
-from nova.compute.port_resources.audit import over_booked as over_booked_links
+from nova.cmd.port_resources.plan import strain as host_strain
 from nova.compute import vm_states
 from nova import exception
 from nova.i18n import _
 from nova import objects
-from nova.port_resources import demand as port_demand
+from nova.port_resources import links as port_links
 
 LIVE, COLD, EVACUATE = 'live', 'cold', 'evacuate'
 
@@ -44,9 +42,9 @@ class Step:
 @dataclasses.dataclass
 class MovePlan:
     steps: list[Step] = dataclasses.field(default_factory=list)
-    # The links that stay over-booked, each with what it would still lack.
-    remaining: list[tuple[over_booked_links.OverBooked, int]] = (
-        dataclasses.field(default_factory=list))
+    # The links that stay over-booked, each with a class and what it lacks.
+    remaining: list[tuple[port_links.Link, str, int]] = dataclasses.field(
+        default_factory=list)
 
     @property
     def blocked(self) -> list[Step]:
@@ -64,6 +62,10 @@ class _Server:
         self._request: plan_request.Request | None = None
         self._obstacle = _('the server is %s') % (
             instance.task_state or instance.vm_state)
+        if instance.vm_state == vm_states.SOFT_DELETED:
+            self._obstacle = _(
+                'the server is soft-deleted: restore it, or wait until it is '
+                'reclaimed')
         methods = _METHODS if host.is_up else _METHODS_IF_DOWN
         self._method = methods.get(instance.vm_state)
         if self._method and not instance.task_state:
@@ -103,14 +105,18 @@ class _Server:
         return Step(self._instance, blockers=blockers)
 
 
-def drain(cloud: cloud_module.Cloud, host: cloud_module.Host) -> MovePlan:
+def drain(
+    cloud: cloud_module.Cloud, drained: abc.Sequence[cloud_module.Host],
+) -> MovePlan:
+    found = [(host, each) for host in drained for each in _servers_on(host)]
     servers = sorted(
-        (_Server(cloud, host, instance) for instance in output.with_progress(
-            _servers_on(host), _('Reading server'))),
+        (_Server(cloud, *pair)
+         for pair in output.with_progress(found, _('Reading server'))),
         key=operator.attrgetter('size'), reverse=True)
 
     def attempt(fullest_first: bool) -> MovePlan:
-        hosts = plan_destinations.Destinations(cloud)
+        hosts = plan_destinations.Destinations(
+            cloud, {host.name for host in drained})
         return MovePlan([
             server.place(hosts, fullest_first)
             for server in output.with_progress(servers, _('Placing server'))])
@@ -119,11 +125,12 @@ def drain(cloud: cloud_module.Cloud, host: cloud_module.Host) -> MovePlan:
 
 
 def clear_over_booked(cloud: cloud_module.Cloud) -> MovePlan:
-    by_host = [
-        (host, [link for _host, link in found]) for host, found in
-        itertools.groupby(
-            over_booked.find(cloud, cloud.hosts()), operator.itemgetter(0))]
-    if not by_host:
+    every_host = cloud.hosts()
+    strains = [
+        strain for host, survey in output.with_progress(
+            cloud.surveys(every_host), _('Reading host'), len(every_host))
+        if (strain := host_strain.read(cloud, host, survey)).deficit]
+    if not strains:
         return MovePlan()
 
     def attempt(fullest_first: bool) -> MovePlan:
@@ -132,27 +139,21 @@ def clear_over_booked(cloud: cloud_module.Cloud) -> MovePlan:
         def place(host: cloud_module.Host, server: 'objects.Instance') -> Step:
             return _Server(cloud, host, server).place(hosts, fullest_first)
 
-        for host, links in output.with_progress(by_host, _('Relieving host')):
-            _relieve(plan, host, links, functools.partial(place, host))
+        for strain in output.with_progress(strains, _('Relieving host')):
+            _relieve(plan, strain, functools.partial(place, strain.host))
         return plan
 
-    return _better(attempt, lambda plan: sum(n for _link, n in plan.remaining))
+    return _better(attempt, lambda plan: sum(n for *_, n in plan.remaining))
 
 
 def _relieve(
-    plan: MovePlan, host: cloud_module.Host,
-    links: abc.Sequence[over_booked_links.OverBooked],
+    plan: MovePlan, strain: host_strain.Strain,
     place: abc.Callable[['objects.Instance'], Step],
 ) -> None:
     """Add the moves of few servers, and of small ones where that is enough."""
-    deficit = port_demand.Amounts({link.slot: link.deficit for link in links})
-    servers = {server.uuid: server for server in _servers_on(host)}
-    held: dict[str, port_demand.Amounts] = collections.defaultdict(
-        port_demand.Amounts)
-    for link in links:
-        for holder in link.holders:
-            if holder.server_id in servers:
-                held[holder.server_id][link.slot] += holder.amount
+    deficit = strain.deficit.copy()
+    servers = {server.uuid: server for server in _servers_on(strain.host)}
+    held = {id_: strain.shares[id_] for id_ in strain.shares if id_ in servers}
 
     def merit(server_id: str) -> tuple[float, int]:
         cleared = held[server_id] & deficit
@@ -171,7 +172,8 @@ def _relieve(
             blocked.append((step, share))
     plan.steps += [step for step, share in blocked if share & deficit]
     plan.remaining += [
-        (link, deficit[link.slot]) for link in links if deficit[link.slot]]
+        (strain.links[provider], name, amount)
+        for (provider, name), amount in deficit.items()]
 
 
 def _better(
@@ -188,7 +190,8 @@ def _better(
 def _servers_on(host: cloud_module.Host) -> list['objects.Instance']:
     return [
         server for server in objects.InstanceList.get_by_filters(
-            host.context, {'host': host.name, 'deleted': False},
+            host.context,
+            {'host': host.name, 'deleted': False, 'soft_deleted': True},
             sort_dir='asc', expected_attrs=_ATTRS)
         # Such a server is about to lose its host.
         if server.vm_state != vm_states.SHELVED_OFFLOADED]

@@ -43,9 +43,16 @@ def build(plan: planner.MovePlan) -> dict[str, ty.Any]:
             {**_server(step), 'blockers': blocker_rows(step.blockers)}
             for step in plan.blocked],
         'over_booked': [
-            {'provider': found.link.id, 'provider_name': found.link.name,
-             'resource': found.resource_class, 'deficit': deficit}
-            for found, deficit in plan.remaining],
+            {'provider': link.id, 'provider_name': link.name,
+             'resource': name, 'deficit': deficit}
+            for link, name, deficit in plan.remaining],
+        'warnings': [
+            _('Fence host %s before you evacuate: make sure that it is '
+              'powered off, and stays so. If it is only cut off, each guest '
+              'will run twice, and may corrupt its disks.') % host
+            for host in sorted({
+                step.server.host for step in plan.steps
+                if step.destination and step.method == planner.EVACUATE})],
         **caveats(),
     }
 
@@ -70,7 +77,7 @@ def render(report: abc.Mapping[str, ty.Any]) -> str:
             ['Server', 'Name', 'From', 'To', 'Method'],
             ([row['server'], row['name'], row['source'], row['destination'],
               row['method']] for row in moves)))
-        lines += ['', _('Run these in this order:')]
+        lines += ['', *report['warnings'], _('Run these in this order:')]
         lines += [command for row in moves for command in row['commands']]
     if report['blocked']:
         lines += ['', _('These servers cannot move:'), output.table(

@@ -17,6 +17,7 @@ from nova.db.main import api as main_db
 from nova import exception
 from nova.i18n import _
 from nova.network.port_resources import client as port_client
+from nova.network.port_resources import timeouts
 from nova import objects
 from nova.objects import fields
 
@@ -46,7 +47,8 @@ def reported(attach: _Attach) -> _Attach:
         instance: 'objects.Instance', *args: object, **kwargs: object,
     ) -> ty.Any:
         try:
-            return attach(api, context, instance, *args, **kwargs)
+            with timeouts.in_force():
+                return attach(api, context, instance, *args, **kwargs)
         except Exception as error:
             told = _for_tenant(error)
             try:

@@ -7,6 +7,7 @@ from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
 from nova.network.port_resources import client as port_client
+from nova.network.port_resources import trunks
 from nova import objects
 from nova.port_resources import demand as port_demand
 
@@ -19,7 +20,9 @@ def check_port(
     context: nova_context.RequestContext, instance: 'objects.Instance',
     port: port_demand.Port,
 ) -> None:
-    """Refuse a guaranteed port if the host's service version is too low."""
+    """Refuse a guarantee that the server's host could not book."""
+    trunks.require_within_parent(
+        port, lambda: port_client.PortClient(context).admin)
     version = objects.Service.get_by_host_and_binary(
         context, instance.host, 'nova-compute').version
     if version >= MIN_VERSION_FOR_REQUEST_GROUPS:

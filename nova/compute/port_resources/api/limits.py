@@ -98,6 +98,10 @@ def servers_that_fit(
                 wanted.update(network_demand.to_book(context, network))
         if not wanted:
             return max_count
+        # Upstream has checked these too, but not together with the networks.
+        wanted.update(_of_ports(port_client.PortClient(context).find(
+            'ports', 'id',
+            (each.port_id for each in requested or () if each.port_id))))
         fitting = read(str(context.project_id)).require_room(
             unbookable.shared_placement(context), wanted, times=min_count)
         return min(max_count, fitting or max_count)

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Claim the first of a node's offers for which the host has a device."""
 
+from collections import abc
+
 from oslo_log import log as logging
 
 from nova.compute.port_resources.attach import errors as attach_errors
@@ -14,6 +16,7 @@ from nova.pci import pf_pins
 from nova.pci import request as pci_requests
 from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
+from nova.port_resources import isolation
 from nova.port_resources import vnic as port_vnic
 from nova.scheduler.client.port_resources import api as placement_api
 
@@ -27,15 +30,17 @@ class CandidateWalk:
         self, server: local_server.LocalServer, port: port_demand.Port,
         network: port_demand.Network,
         pci_request: 'objects.InstancePCIRequest | None',
-        limits: project_limits.ProjectLimits | None,
+        limits: project_limits.ProjectLimits | None, stale: abc.Set[str],
     ) -> None:
+        """:param stale: providers on which Neutron is known to bind nothing.
+        """
         self._server = server
         self._port = port
         self._pci_request = pci_request
         self._limits = limits
         self._offers = attach_offers.Offers(
             server.placement, server.neutron, server.node_id, port, network,
-            server.pci.supply())
+            server.pci.supply(), stale=stale, taken=self._taken_providers())
         # The last candidate that was tried, and its booking. The caller
         # cancels that, and releases the PCI request, if any step fails.
         self.candidate = self._offers.demand
@@ -68,15 +73,8 @@ class CandidateWalk:
         if offers.search.physnet and self._pci_request:
             for spec in self._pci_request.spec:
                 spec[pci_requests.PCI_NET_TAG] = offers.search.physnet
-        candidates = list(filter(self._can_bind, offers.search.candidates))
+        candidates = list(filter(self._is_open, offers.search.candidates))
         held = server.allocation.read() if candidates else None
-        if held and self._flavor_isolates_groups():
-            # Prefer providers that the server does not use yet. A later move
-            # applies group_policy=isolate, and finds no host for two groups
-            # that fit only on the same provider.
-            used = held.providers
-            candidates.sort(key=lambda c: len(used & {*c.mapping.values()}))
-
         causes: list[errors.Cause] = []
         for candidate in candidates:
             self.candidate = candidate
@@ -87,6 +85,8 @@ class CandidateWalk:
                 return self._check_limits_again()
             except errors.NoRoom as error:
                 self._log_misfit(candidate, error)
+                if isinstance(error, errors.BreaksUnits):
+                    causes.append(errors.Cause.UNIT_LIMIT)
             except errors.DoesNotFit as misfit:
                 self._log_misfit(candidate, misfit.causes[0].name)
                 causes += misfit.causes
@@ -94,9 +94,10 @@ class CandidateWalk:
             held = None
         raise errors.DoesNotFit(causes or offers.why_none())
 
-    def _can_bind(self, candidate: port_demand.PortDemand) -> bool:
-        if self._offers.obstacle(candidate) is errors.Cause.NOT_ON_HOST:
-            self._log_misfit(candidate, 'Neutron would not bind it there')
+    def _is_open(self, candidate: port_demand.PortDemand) -> bool:
+        cause = self._offers.obstacle(candidate)
+        if cause in (errors.Cause.NOT_ON_HOST, errors.Cause.NOT_ISOLATED):
+            self._log_misfit(candidate, cause.name)
             return False
         return True
 
@@ -146,9 +147,16 @@ class CandidateWalk:
         except exception.PortLimitExceeded as refusal:
             raise errors.LimitPassedTogether(refusal) from None
 
-    def _flavor_isolates_groups(self) -> bool:
-        extra_specs = self._server.instance.flavor.extra_specs
-        return bool(extra_specs.get('group_policy') == 'isolate')
+    def _taken_providers(self) -> frozenset[str]:
+        server, flavor = self._server, self._server.instance.flavor
+        if not (
+            isolation.is_required(flavor) and
+            port_demand.PortDemand.from_port(self._port).groups
+        ):
+            return frozenset()
+        return isolation.taken(
+            flavor, server.read_ports().without([self._port['id']]).demands,
+            server.allocation.read().amounts)
 
     def _log_misfit(
         self, candidate: port_demand.PortDemand, reason: object,

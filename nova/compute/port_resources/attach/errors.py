@@ -19,6 +19,12 @@ _CAUSES = {
         'no free VF is left for it on this host'),
     errors.Cause.NO_PARENT_INTERFACE: _(
         'the name of the resource provider gives no parent interface'),
+    errors.Cause.NOT_ISOLATED: _(
+        "the server's flavor has group_policy=isolate, and no link of this "
+        'host that has room is free of its other guarantees'),
+    errors.Cause.UNIT_LIMIT: _(
+        "the server's total would be outside the limits that this host sets "
+        'for one server (min_unit, max_unit or step_size)'),
 }
 
 _LACK_OF_ROOM = frozenset({

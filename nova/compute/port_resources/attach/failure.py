@@ -32,6 +32,8 @@ class Progress:
     is_binding: bool = False
     plugging: model.VIF | None = None
     is_plugged: bool = False
+    # Whether other operations on the server may have run in between.
+    was_unlocked: bool = False
 
 
 class FailedAttach(release.Teardown):
@@ -97,14 +99,18 @@ class FailedAttach(release.Teardown):
         if walk is None:
             return
         last = port_demand.PortDemand.from_port(binder.latest)
+        # Neutron may have booked a new policy in place of ours.
+        has_changed = not last.asks_the_same_as(binder.demand)
+        if self._progress.was_unlocked:
+            # The port's deletion may have freed the booking already.
+            walk.booking = None
         try:
             if not self._port_is_taken and (
-                not last.asks_the_same_as(binder.demand)
+                has_changed or self._progress.was_unlocked
             ):
-                # Neutron may have booked the new policy in place of ours.
                 release.free_share(
                     self._server,
-                    reconcile.OnePort(walk.candidate, anywhere=True))
+                    reconcile.OnePort(walk.candidate, anywhere=has_changed))
                 walk.booking = None
         finally:
             if walk.booking:

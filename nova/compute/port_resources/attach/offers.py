@@ -5,6 +5,7 @@ An attach tries these offers in turn, and ``explain`` shows them.
 """
 
 from collections import abc
+import dataclasses
 import functools
 
 from oslo_log import log as logging
@@ -17,6 +18,7 @@ from nova.port_resources import vf_supply
 from nova.port_resources import vnic as port_vnic
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import candidates as port_candidates
+from nova.scheduler.client.port_resources import providers as link_providers
 from nova.scheduler.client.port_resources import unbookable
 
 LOG = logging.getLogger(__name__)
@@ -27,13 +29,21 @@ class Offers:
         self, placement: placement_api.Placement,
         neutron: port_client.PortClient, node_id: str, port: port_demand.Port,
         network: port_demand.Network, supply: vf_supply.Supply,
-        links: abc.Iterable[port_links.Link] = (),
+        links: abc.Sequence[port_links.Link] = (),
+        stale: abc.Set[str] = frozenset(), taken: abc.Set[str] = frozenset(),
     ) -> None:
-        """:param links: the node's, if the caller has read them."""
+        """:param links: the node's, if the caller has read them.
+
+        :param stale: the providers on which Neutron binds nothing.
+        :param taken: those that an isolating flavor keeps from the port.
+        """
         self._placement = placement
         self._node_id = node_id
         self._supply = supply
-        self._links = {link.id: link for link in links}
+        self._links = links
+        self._named = {link.id: link for link in links}
+        self._stale = stale
+        self._taken = taken
         ask = functools.partial(
             port_candidates.search, placement, neutron, node_id)
         self.search = ask(port, network)
@@ -58,33 +68,70 @@ class Offers:
         group = candidate.bandwidth_group
         if not (group and self.vnic.is_sriov):
             return None
-        self._links = self._links or port_links.named(
+        self._named = self._named or port_links.named(
             self._placement.provider_names(self._node_id))
         provider = candidate.mapping[group.id]
-        return self._links.get(provider) or port_links.Link(provider)
+        return self._named.get(provider) or port_links.Link(provider)
 
     def obstacle(
         self, candidate: port_demand.PortDemand,
     ) -> errors.Cause | None:
         """What Placement cannot know to be wrong with one of its candidates.
         """
+        providers = set(candidate.mapping.values())
+        if providers & self._stale:
+            return errors.Cause.NOT_ON_HOST
+        if providers & self._taken:
+            return errors.Cause.NOT_ISOLATED
         link = self.link_of(candidate)
         return self._supply.obstacle(self.vnic, link) if link else None
 
     def why_none(self) -> list[errors.Cause]:
         """Why no candidate is left, if none lacked only a VF."""
-        obstacles = set(map(self.obstacle, self.search.candidates))
-        if obstacles == {errors.Cause.NOT_ON_HOST} and not self._has_a_link():
-            return [errors.Cause.NOT_ON_HOST]
-        return port_candidates.why_none(
-            self._placement, self._node_id, self.search.demands)
+        links = self._links or link_providers.read(
+            self._placement, self._node_id)
+        for demand in self.search.demands:
+            usable = [self._usable(group, links) for group in demand.groups]
+            pairs = list(zip(demand.groups, usable, strict=True))
+            if all(some or not group.is_bandwidth for group, some in pairs):
+                return self._causes([
+                    (group, [one for one in some if one.has_room_for(group)])
+                    for group, some in pairs])
+        return [errors.Cause.NOT_ON_HOST]
 
-    def _has_a_link(self) -> bool:
-        """Whether any link of the host could bind the port, however full."""
-        group = self.demand.bandwidth_group
-        assert group is not None
-        traits = group.traits - group.physnet_traits | self.vnic.physnet_traits
-        return any(
-            self._supply.can_bind(self.vnic, link)
-            for link in port_links.named(self._placement.provider_names(
-                self._node_id, required=','.join(sorted(traits)))).values())
+    def _usable(
+        self, group: port_demand.Group, links: abc.Iterable[port_links.Link],
+    ) -> list[port_links.Link]:
+        """The links that could bind the port, however full. None has units."""
+        return [
+            dataclasses.replace(link, units={}) for link in links
+            if group.traits <= link.traits and link.id not in self._stale and (
+                not (group.is_bandwidth and self.vnic.is_sriov) or
+                self._supply.obstacle(self.vnic, link) is not
+                errors.Cause.NOT_ON_HOST)]
+
+    def _causes(
+        self, with_room: list[tuple[port_demand.Group, list[port_links.Link]]],
+    ) -> list[errors.Cause]:
+        if full := [_lack(group) for group, links in with_room if not links]:
+            return full
+        if any(
+            all(link.id in self._taken for link in links)
+            for _group, links in with_room
+        ):
+            return [errors.Cause.NOT_ISOLATED]
+        if any(
+            not any(
+                link.has_room_for(group)
+                for link in link_providers.with_units(self._placement, links))
+            for group, links in with_room
+        ):
+            return [errors.Cause.UNIT_LIMIT]
+        # The groups do not fit together, or room has been freed since.
+        return [_lack(group) for group, _links in with_room]
+
+
+def _lack(group: port_demand.Group) -> errors.Cause:
+    if group.is_bandwidth:
+        return errors.Cause.NO_BANDWIDTH
+    return errors.Cause.NO_PACKET_RATE

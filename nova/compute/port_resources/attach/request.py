@@ -19,6 +19,7 @@ from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
 from nova.network.port_resources import journal
+from nova.network.port_resources import timeouts
 from nova import objects
 from nova.objects import fields
 from nova.port_resources import errors
@@ -32,9 +33,9 @@ MAX_PAUSE_MS = 400
 
 
 def _may_start_again(error: Exception) -> bool:
-    if journal.is_deadlock(error) or isinstance(
-        error, (errors.PortChanged, errors.LimitPassedTogether),
-    ):
+    if journal.is_deadlock(error) or isinstance(error, (
+        errors.LimitPassedTogether, errors.PortChanged, errors.StaleProviders,
+    )):
         LOG.info('The attach was undone, and may start again: %s', error)
         return True
     return False
@@ -57,10 +58,12 @@ class InterfaceAttach:
         self._instance = instance
         self._port_id = port_id
         self._tag = tag
+        self._stale: frozenset[str] = frozenset()
         self._request = functools.partial(
             objects.NetworkRequest, network_id=network_id, port_id=port_id,
             address=address, tag=tag)
 
+    @timeouts.in_force()
     def run(self) -> dict[str, ty.Any]:
         """Returns the new VIF, with Neutron's view of it under ``port``."""
         try:
@@ -94,8 +97,12 @@ class InterfaceAttach:
         wait_random_min=0, wait_random_max=MAX_PAUSE_MS)
     def _attempt(self) -> dict[str, ty.Any]:
         with self._locked() as server:
-            vif = attach_steps.AttachSteps(
-                server, self._request(), self._limits).run()
+            try:
+                vif = attach_steps.AttachSteps(
+                    server, self._request(), self._limits, self._stale).run()
+            except errors.StaleProviders as found:
+                self._stale = found.providers
+                raise
         self._instance = server.instance
         return vif
 

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Run the steps of an attach. If one fails, ``failure`` undoes them."""
 
+from collections import abc
 import typing as ty
 
 from oslo_log import log as logging
@@ -23,7 +24,9 @@ from nova.network.port_resources import attach_binding
 from nova.network.port_resources import journal
 from nova import objects
 from nova.port_resources import errors
+from nova.port_resources import links as port_links
 from nova.port_resources import undo
+from nova.scheduler.client.port_resources import stale_links
 from nova.virt import hardware
 
 LOG = logging.getLogger(__name__)
@@ -53,9 +56,10 @@ class AttachSteps:
     def __init__(
         self, server: local_server.LocalServer,
         request: 'objects.NetworkRequest',
-        limits: project_limits.ProjectLimits | None,
+        limits: project_limits.ProjectLimits | None, stale: abc.Set[str],
     ) -> None:
         self._server = server
+        self._stale = stale
         self._limits = limits
         self._context = server.context
         self._instance = server.instance
@@ -97,12 +101,15 @@ class AttachSteps:
             hardware.get_pci_numa_policy_constraint(
                 self._instance.flavor, self._instance.image_meta))
         mapping = self._claim_first_that_fits()
-        with wiring.awaited(self._server, binder, self._require_still_wanted):
+        with wiring.Wiring(self._server, binder, bool(mapping)) as wire:
             vif = self._bind(mapping)
             self._plug(vif)
-        self._save()
-        for record in self._records:
-            record.end()
+            self._save()
+            if wire.is_awaited:
+                progress.was_unlocked = True
+                wire.wait(self._require_still_wanted)
+        self._require_still_awaited()
+        self._records[-1].end()
         return vif
 
     def _tear_down(self) -> None:
@@ -155,7 +162,7 @@ class AttachSteps:
         port = self._binder.port
         walk = self._progress.walk = attach_candidates.CandidateWalk(
             self._server, port, self._binder.networks[port['network_id']],
-            self._progress.pci_request, self._limits)
+            self._progress.pci_request, self._limits, self._stale)
         try:
             walk.claim_first_that_fits()
         except errors.NotOnNode:
@@ -171,7 +178,20 @@ class AttachSteps:
         host_id = self._server.host.driver.network_binding_host_id(
             self._context, self._instance)
         self._progress.is_binding = True
-        return self._binder.bind(host_id, mapping)
+        try:
+            return self._binder.bind(host_id, mapping)
+        except exception.PortBindingFailed as refusal:
+            # Few hosts have a stale provider, so only now is it worth a look.
+            if mapping and (stale := self._find_stale()) & {*mapping.values()}:
+                raise errors.StaleProviders(stale) from refusal
+            raise
+
+    def _find_stale(self) -> frozenset[str]:
+        server, host = self._server, self._instance.host
+        names = undo.attempt(server.placement.provider_names, server.node_id)
+        return stale_links.Agents(
+            server.placement, server.neutron, [host],
+        ).known_stale(host, port_links.named(names or {}).values())
 
     def _plug(self, vif: model.VIF) -> None:
         self._require_still_wanted()
@@ -186,6 +206,11 @@ class AttachSteps:
         if self._progress.pci_request:
             self._server.pci.allocate()
             self._instance.save()
+        # The record of the port's own attach now says all that is needed.
+        for record in self._records[:-1]:
+            record.end()
+
+    def _require_still_awaited(self) -> None:
         self._require_still_wanted()
         action = objects.InstanceAction.get_by_request_id(
             self._context, self._instance.uuid, self._context.request_id)
@@ -193,8 +218,10 @@ class AttachSteps:
             raise exception.InterfaceAttachFailed(
                 _('The API has stopped waiting, and reported a failure.'))
 
-    def _require_still_wanted(self) -> None:
+    def _require_still_wanted(self) -> 'objects.Instance':
         """Raise if a move or deletion has begun. Neither waits for our lock.
+
+        :returns: the server as it is now.
         """
         server_id = self._instance.uuid
         try:
@@ -204,6 +231,7 @@ class AttachSteps:
             raise attach_errors.wrong_state(
                 server_id, 'vm_state', vm_states.DELETED) from None
         self._require_unmoved(current)
+        return current
 
     def _require_unmoved(self, server: 'objects.Instance') -> None:
         if busy := wrong_state(server):

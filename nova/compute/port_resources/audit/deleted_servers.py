@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Unbind the ports that deleted servers of this host still have.
+"""Unbind or delete the ports that deleted servers of this host still have.
 
-A deletion only logs a failure to unbind a user's port. The port then stays in
-use, and names a VF and a link that other servers get.
+A deletion only logs a failure to unbind a user's port, and one that a user
+asks for while the host is down may not reach Neutron at all. The port then
+stays in use, and names a VF and a link that other servers get.
 """
 
+import copy
 import functools
 import operator
 
@@ -16,10 +18,14 @@ from nova import context as nova_context
 from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import info_cache
+from nova.network.port_resources import journal
+from nova.network.port_resources import port_origin
 from nova import objects
 from nova.port_resources import demand as port_demand
 
 LOG = logging.getLogger(__name__)
+
+KIND = 'port-of-deleted-server'
 
 # How many of the latest deleted servers to check. Their rows can stay for
 # years.
@@ -41,16 +47,17 @@ class DeletedServers:
         ports = [
             port for port in
             client.find('ports', 'device_id', deleted - self._cleared)
-            if port['device_owner'].startswith('compute:')]
+            if port['device_owner'].startswith('compute:') or
+            port_origin.is_unadopted(port)]
         for port in ports:
             LOG.warning(
-                'Port resource drift: port-of-deleted-server port=%s',
-                port['id'], instance_uuid=port['device_id'])
+                'Port resource drift: %s port=%s', KIND, port['id'],
+                instance_uuid=port['device_id'])
         self._cleared = deleted - {port['device_id'] for port in ports}
         if repair:
             api = info_cache.OperationAPI(self._host.network_api, client)
             sweep.repair_all(
-                ports, functools.partial(_give_back, api),
+                ports, functools.partial(_give_back, context, api),
                 server_of=operator.itemgetter('device_id'))
 
     def _recent(self, context: nova_context.RequestContext) -> set[str]:
@@ -62,7 +69,20 @@ class DeletedServers:
         return {server.uuid for server in servers}
 
 
-def _give_back(api: info_cache.OperationAPI, port: port_demand.Port) -> None:
+def _give_back(
+    context: nova_context.RequestContext, api: info_cache.OperationAPI,
+    port: port_demand.Port,
+) -> None:
+    context = copy.copy(context)
+    context.read_deleted = 'yes'
+    rows = sorted(
+        (row for row in journal.rows_of(context, port['device_id'])
+         if not journal.is_record(row)), key=operator.attrgetter('id'))
+    if port_origin.is_unadopted(port) or (
+        port['id'] in port_origin.novas_port_ids((), rows)
+    ):
+        port_binding.delete(api.client, port)
+        return
     api.read_networks([port['network_id']])
     # Passing ``restore`` makes the write conditional on the port's revision.
     port_binding.unbind(api, port, restore={**port, 'dns_name': ''})

@@ -40,6 +40,7 @@ class Kind(enum.Enum):
     UNCLAIMED_VF = 'unclaimed-vf'
     NO_BINDING = 'no-binding'
     WRONG_HOST = 'wrong-host'
+    UNWIRED = 'unwired'
 
 
 IN_PLACEMENT = frozenset({Kind.SHORTFALL, Kind.SURPLUS, Kind.NO_ALLOCATION})
@@ -74,7 +75,9 @@ def find(state: server_state.ServerState) -> list[Finding]:
     else:
         allocation = list(_no_allocation(state))
     return [
-        *allocation, *_unmapped(state), *_interfaces(state), *_devices(state)]
+        *allocation, *_unmapped(state), *_interfaces(state), *_devices(state),
+        *(Finding(Kind.UNWIRED, port['id'], held=port['status'])
+          for port in state.unwired)]
 
 
 def at_stake(state: server_state.ServerState) -> frozenset[str]:

@@ -10,6 +10,7 @@ import typing as ty
 
 from nova.compute.port_resources.audit import repair_allocation
 from nova.compute.port_resources.audit import server_state
+from nova.compute.port_resources.audit import survey as server_survey
 from nova.compute.port_resources.audit import unmapped
 from nova.compute.port_resources import reconcile as server_allocation
 from nova.i18n import _
@@ -19,6 +20,7 @@ from nova.port_resources import errors
 from nova.port_resources import links as port_links
 from nova.port_resources import reconcile
 from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import providers as link_providers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,10 +33,12 @@ class Forecast:
 
 
 def of_server(
-    neutron: port_client.PortClient, state: server_state.ServerState,
-    links: abc.Sequence[port_links.Link],
+    neutron: port_client.PortClient, survey: server_survey.Survey,
+    state: server_state.ServerState,
 ) -> Forecast:
-    providers = unmapped.providers(neutron, state, links)
+    providers = unmapped.providers(
+        neutron, state, lambda: survey.reported_links(state.node_id))
+    links = survey.links[state.node_id]
     planner = repair_allocation.planner(
         state, {state.node_id, *(link.id for link in links)}, providers.found)
     return Forecast(
@@ -44,19 +48,34 @@ def of_server(
 class DryRun:
     """Stands in for Placement, and keeps what each repair has left free."""
 
-    def __init__(self, links: abc.Iterable[port_links.Link]) -> None:
-        self._links = {link.id: link for link in links}
+    def __init__(
+        self, placement: placement_api.Placement,
+        links: abc.Iterable[port_links.Link],
+    ) -> None:
+        self._placement = placement
+        self._links = {
+            link.id: link
+            for link in link_providers.with_units(placement, links)}
 
     def refused(
         self, state: server_state.ServerState, forecast: Forecast,
     ) -> list[tuple[reconcile.Part, errors.NoRoom]]:
+        """:raises: NoRoom if not even the surplus can be freed."""
         return server_allocation.apply(
             ty.cast(placement_api.Placement, self), state.allocation,
             forecast.planner, may_retry=False)
 
+    def detail(self, provider: str, name: str) -> ty.Any:
+        return self._placement.detail(provider, name)
+
+    def overfull(self, raised: port_demand.Amounts) -> bool:
+        return False
+
     def write(
         self, base: placement_api.Allocation, amounts: port_demand.Amounts,
     ) -> None:
+        if broken := port_links.broken_units(self._links.values(), amounts):
+            raise errors.BreaksUnits(broken)
         more, less = amounts - base.amounts, base.amounts - amounts
         if short := [
             _('%(link)s has %(free)s left for it') % {

@@ -49,14 +49,14 @@ class OverBooked:
 
     def __str__(self) -> str:
         link, name = self.link, self.resource_class
-        holders = '; '.join(
+        shares = '; '.join(
             f'project={each.project_id} server={each.server_id} '
             f'port={",".join(each.port_ids) or None} held={each.amount}'
             for each in self.holders)
         return (
             f'{KIND} provider={link.id} ({link.name}) resource={name} '
             f'capacity={link.capacity[name]} booked={link.booked[name]} '
-            f'deficit={self.deficit}: {holders}')
+            f'deficit={self.deficit}: {shares}')
 
 
 def find(
@@ -64,13 +64,13 @@ def find(
     neutron: port_client.PortClient, links: abc.Iterable[port_links.Link],
 ) -> list[OverBooked]:
     return [
-        OverBooked(link, name, _holders(
+        OverBooked(link, name, holders(
             context, placement, neutron, port_demand.Slot(link.id, name)))
         for link in links for name in sorted(link.capacity)
         if link.deficit(name)]
 
 
-def _holders(
+def holders(
     context: nova_context.RequestContext, placement: placement_api.Placement,
     neutron: port_client.PortClient, slot: port_demand.Slot,
 ) -> list[Holder]:

@@ -27,9 +27,11 @@ from nova import context as nova_context
 from nova import exception
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import neutron_view
+from nova.network.port_resources import timeouts
 from nova.port_resources import errors
 from nova.port_resources import undo
 from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import stale_links
 
 CONF = nova.conf.CONF
 LOG = logging.getLogger(__name__)
@@ -65,6 +67,7 @@ class AllocationAudit:
         if self._pass is None or self._pass.done():
             self._pass = _run_in_thread(PASS_SECONDS, self.run, context)
 
+    @timeouts.in_force()
     def run(self, context: nova_context.RequestContext) -> None:
         """Make one pass. It logs its failures, and never raises."""
         if CONF.port_resources.audit_mode == 'off':
@@ -113,6 +116,10 @@ class AllocationAudit:
         survey = self._survey(context, unsettled)
         for link in survey.over_booked():
             LOG.warning('Port resource drift: %s', link)
+        for stale in undo.attempt(lambda: survey.stale_links) or ():
+            LOG.warning(
+                'Port resource drift: %s provider=%s (%s)', stale_links.KIND,
+                stale.id, stale.name)
         lost_ports = {
             state.instance.uuid: state.lost_port_ids
             for state in survey.states(self._worth_reading(survey))

@@ -71,17 +71,23 @@ def repair(
         return Outcome(reasons)
     reasons += plan_for(amounts).reasons
     try:
-        refused = [part for part, _error in server_allocation.apply(
-            placement, held, plan_for, may_retry=False, if_empty=amounts)]
-    except errors.NoRoom:
-        return Outcome([*reasons, 'a provider has no room for it'])
+        refused = server_allocation.apply(
+            placement, held, plan_for, may_retry=False, if_empty=amounts)
+    except errors.NoRoom as error:
+        return Outcome([*reasons, _why(error, 'a provider')])
     if state.allocation.generation in (
         None, server_allocation.FIRST_GENERATION,
     ):
         server_allocation.ServerAllocation(
             context, placement, instance, state.node_id).withdraw_overwrite()
     reasons += [
-        f'provider {min(part.amounts).provider} has no room for it'
-        for part in refused if not part.is_whole_port]
-    no_room = {part.port_ids[0] for part in refused if part.is_whole_port}
+        _why(error, f'provider {min(part.amounts).provider}')
+        for part, error in refused if not part.is_whole_port]
+    no_room = {part.port_ids[0] for part, _ in refused if part.is_whole_port}
     return Outcome(reasons, [d for d in found if d.port_id not in no_room])
+
+
+def _why(refusal: errors.NoRoom, provider: str) -> str:
+    if isinstance(refusal, errors.BreaksUnits):
+        return str(refusal)
+    return f'{provider} has no room for it'

@@ -36,6 +36,8 @@ class ServerState:
     awaited_host: str | None = None
     held_on_source: port_demand.Amounts = dataclasses.field(
         default_factory=port_demand.Amounts)
+    # The guaranteed ports that should carry traffic, and have long been down.
+    unwired: abc.Sequence[port_demand.Port] = ()
 
     @property
     def held(self) -> port_demand.Amounts:

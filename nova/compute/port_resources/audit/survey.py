@@ -8,11 +8,15 @@ import functools
 import itertools
 
 import os_resource_classes as orc
+from oslo_utils import timeutils
 
 from nova.compute.port_resources.audit import over_booked as over_booked_links
 from nova.compute.port_resources.audit import server_state
 from nova.compute.port_resources import records
+from nova.compute import power_state
 from nova.compute import utils as compute_utils
+from nova.compute import vm_states
+import nova.conf
 from nova import context as nova_context
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import journal
@@ -26,15 +30,19 @@ from nova.port_resources import move_states
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import holdings as bulk_reads
 from nova.scheduler.client.port_resources import providers as link_providers
+from nova.scheduler.client.port_resources import stale_links as stale_providers
 from nova.scheduler.client.port_resources import unbookable
+
+CONF = nova.conf.CONF
 
 BATCH_SIZE = 100
 
 _INSTANCE_ATTRS = ['flavor', 'info_cache', 'pci_requests', 'system_metadata']
 _PORT_FIELDS = [
-    'binding:host_id', 'binding:profile', 'binding:vif_type',
+    'admin_state_up', 'binding:host_id', 'binding:profile', 'binding:vif_type',
     'binding:vnic_type', 'device_id', 'fixed_ips', 'id', 'network_id',
-    'resource_request', 'revision_number', 'trunk_details']
+    'resource_request', 'revision_number', 'status', 'trunk_details',
+    'updated_at']
 
 
 class Survey:
@@ -49,8 +57,14 @@ class Survey:
         self, context: nova_context.RequestContext,
         placement: placement_api.Placement, neutron: port_client.PortClient,
         host: str, unsettled: abc.Set[str] = frozenset(),
+        agents: stale_providers.Agents | None = None,
     ) -> None:
-        """:param unsettled: servers that may be moving, whatever they show."""
+        """:param unsettled: servers that may be moving, whatever they show.
+
+        :param agents: those of many hosts, if the caller looks at many.
+        """
+        self._agents = agents or stale_providers.Agents(
+            placement, neutron, [host])
         self._unsettled = unsettled
         self._context = context
         self._placement = placement
@@ -72,6 +86,16 @@ class Survey:
         return {
             node.uuid: link_providers.read(self._placement, node.uuid)
             for node in self.nodes}
+
+    @functools.cached_property
+    def stale_links(self) -> list[port_links.Link]:
+        """Those of the links on which Neutron binds no port any more."""
+        links = list(itertools.chain.from_iterable(self.links.values()))
+        stale = self._agents.stale(self._host, links)
+        return [link for link in links if link.id in stale]
+
+    def reported_links(self, node_id: str) -> list[port_links.Link]:
+        return self._agents.reported(self._host, self.links[node_id])
 
     def over_booked(self) -> list[over_booked_links.OverBooked]:
         return over_booked_links.find(
@@ -191,7 +215,7 @@ class Survey:
         state = self._with_source(state)
         return dataclasses.replace(
             state, ports=ports.without_unbookable(self._unbookable.groups),
-            disk_provider=self._disk_provider(state))
+            disk_provider=self._disk_provider(state), unwired=_unwired(ports))
 
     @functools.cached_property
     def _unbookable(self) -> unbookable.Finder:
@@ -239,3 +263,21 @@ class Survey:
                 self._placement, state.node_id, orc.DISK_GB)
         providers = self._disk_providers[state.node_id]
         return providers[0] if len(providers) == 1 else None
+
+
+def _unwired(ports: server_ports.ServerPorts) -> list[port_demand.Port]:
+    server = ports.server
+    if (server.vm_state, server.power_state) != (
+        vm_states.ACTIVE, power_state.RUNNING,
+    ):
+        return []
+    attached = ports.plugged - ports.busy
+    return [
+        port for port in ports
+        if port['id'] in attached and port.get('admin_state_up') and
+        port['status'] != 'ACTIVE' and 'updated_at' in port and
+        port.get('binding:host_id') == server.host and
+        port_demand.PortDemand.from_port(port).mapping and
+        # A change of status counts as an update.
+        timeutils.is_older_than(
+            port['updated_at'], CONF.port_resources.audit_settle_time)]

@@ -29,13 +29,14 @@ class Providers:
 
 def providers(
     neutron: port_client.PortClient, state: server_state.ServerState,
-    links: abc.Sequence[port_links.Link],
+    read_links: abc.Callable[[], abc.Sequence[port_links.Link]],
 ) -> Providers:
     result = Providers([], [])
     for demand in state.ports.demands:
         if demand.unmapped_groups:
             try:
-                result.found.append(_only(neutron, state, demand, links))
+                result.found.append(
+                    _only(neutron, state, demand, read_links()))
             except errors.UncertainProvider as doubt:
                 result.doubts.append((demand, str(doubt)))
     return result

@@ -16,10 +16,13 @@ from nova.compute.port_resources import compat
 from nova.compute.port_resources import reconcile as server_allocation
 from nova.compute.port_resources import server as local_server
 from nova import context as nova_context
+from nova import exception
+from nova.i18n import _
 from nova.network.port_resources import move_binding
 from nova.network.port_resources import segments as port_segments
 from nova.network.port_resources import server_ports
 from nova import objects
+from nova.port_resources import amounts as allocation_amounts
 from nova.port_resources import assign
 from nova.port_resources import demand as port_demand
 from nova.port_resources import drift as allocation_drift
@@ -29,7 +32,8 @@ from nova.port_resources import reconcile
 from nova.port_resources import undo
 from nova.port_resources import vnic as port_vnic
 from nova.scheduler.client.port_resources import api as placement_api
-from nova.scheduler.client.port_resources import providers as link_providers
+from nova.scheduler.client.port_resources import stale_links
+from nova.scheduler.client.port_resources import unbookable
 
 LOG = logging.getLogger(__name__)
 
@@ -42,12 +46,14 @@ _Guess = abc.Callable[..., move_binding.ProviderMapping | None]
 def book(
     server: local_server.LocalServer, ports: server_ports.ServerPorts,
     demands: list[port_demand.PortDemand],
-    devices: abc.Mapping[str, 'objects.PciDevice'], is_guess: bool,
+    devices: abc.Mapping[str, 'objects.PciDevice'], is_guess: bool = False,
+    must_fit: bool = False,
 ) -> list[port_demand.PortDemand]:
     """Give each group a provider, and make the allocation hold just that.
 
     :param demands: one for each port, with the providers that are known.
     :param is_guess: whether those providers may be wrong.
+    :raises: PortUpdateFailed with ``must_fit``, if a raise finds no room.
     """
     held = server.placement.allocation(server.instance.uuid)
     node_id = next((
@@ -56,31 +62,113 @@ def book(
     if node_id is None:
         return demands
     if is_guess or any(demand.unmapped_groups for demand in demands):
-        links = link_providers.read(server.placement, node_id)
-        traits = {trait for link in links for trait in link.traits}
-        mapping = match([
-            assign.Need(
-                port_segments.demand_on_host(
-                    server.neutron, port, demand, traits),
-                port_vnic.Vnic.from_port(port).with_device(
-                    devices.get(port['id'])))
-            for port, demand in zip(ports, demands, strict=True)
-        ], links, held.amounts)
-        demands = [demand.mapped_to(mapping) for demand in demands]
-    _adjust(server, node_id, held, ports, demands)
+        demands = _mapped(
+            server, server.host.host, node_id, held, ports, demands, devices)
+    refused = _adjust(server, node_id, held, ports, demands)
+    if refused and must_fit:
+        raise _no_room(refused)
     return demands
+
+
+def _require_room(
+    host: local_server.Host, context: nova_context.RequestContext,
+    instance: 'objects.Instance', destination: str,
+    scheduled: abc.Callable[[], assign.Assignment],
+) -> None:
+    """Book what was raised since the scheduling, before the guest is touched.
+
+    :raises: PortUpdateFailed if the destination has no room for it. Any other
+        failure leaves the question to the arrival.
+    """
+    server = local_server.LocalServer(host, context, instance)
+
+    def refused_ports() -> list[str]:
+        if not instance.get_network_info():
+            return []
+        ports, mapping = server.read_ports(), scheduled()
+        unbookable.drop(context, server.neutron.admin, ports, mapping)
+        demands = [
+            port_demand.PortDemand.from_port(port).mapped_to(mapping)
+            for port in ports]
+        if not any(demand.groups for demand in demands):
+            return []
+        held = server.placement.allocation(instance.uuid)
+        [node_id] = allocation_amounts.nodes(held.amounts)
+        if any(demand.unmapped_groups for demand in demands):
+            demands = _mapped(
+                server, destination, node_id, held, ports, demands, {})
+        if held.amounts >= port_demand.total(demands):
+            return []
+        return _adjust(server, node_id, held, ports, demands)
+
+    if refused := undo.attempt(refused_ports):
+        raise _no_room(refused)
+
+
+def require_for_resize(
+    host: local_server.Host, context: nova_context.RequestContext,
+    instance: 'objects.Instance', migration: 'objects.Migration',
+    request_spec: 'objects.RequestSpec | None',
+) -> None:
+    _require_room(
+        host, context, instance, migration.dest_compute,
+        lambda: move_binding.first_providers(
+            request_spec and request_spec.maps_requested_resources and
+            request_spec.get_request_group_mapping() or None))
+
+
+def require_for_live_migration(
+    host: local_server.Host, context: nova_context.RequestContext,
+    instance: 'objects.Instance', migrate_data: 'objects.LiveMigrateData',
+) -> None:
+    def scheduled() -> assign.Assignment:
+        return {
+            group: provider
+            for vif in (migrate_data.vifs if 'vifs' in migrate_data else ())
+            if 'profile_json' in vif for group, provider in
+            port_demand.mapping_in(vif.port_id, vif.profile).items()}
+
+    _require_room(host, context, instance, host.host, scheduled)
+
+
+def _no_room(port_ids: abc.Sequence[str]) -> exception.PortUpdateFailed:
+    return exception.PortUpdateFailed(port_id=', '.join(port_ids), reason=_(
+        'its guarantee was raised after the host was chosen, and that host '
+        'has no room for it. Try again.'))
+
+
+def _mapped(
+    server: local_server.LocalServer, host: str, node_id: str,
+    held: placement_api.Allocation, ports: server_ports.ServerPorts,
+    demands: abc.Sequence[port_demand.PortDemand],
+    devices: abc.Mapping[str, 'objects.PciDevice'],
+) -> list[port_demand.PortDemand]:
+    if not any(demand.groups for demand in demands):
+        return list(demands)
+    links = stale_links.reported_links(
+        server.placement, server.neutron, host, node_id)
+    traits = {trait for link in links for trait in link.traits}
+    mapping = match([
+        assign.Need(
+            port_segments.demand_on_host(server.neutron, port, demand, traits),
+            port_vnic.Vnic.from_port(port).with_device(
+                devices.get(port['id'])))
+        for port, demand in zip(ports, demands, strict=True)
+    ], links, held.amounts)
+    return [demand.mapped_to(mapping) for demand in demands]
 
 
 def _adjust(
     server: local_server.LocalServer, node_id: str,
     held: placement_api.Allocation, ports: server_ports.ServerPorts,
     demands: abc.Sequence[port_demand.PortDemand],
-) -> None:
+) -> list[str]:
+    """Returns the ports for whose guarantees the node has no room."""
     instance = server.instance
     flavor = compat.flavor_resources(instance.flavor, is_bfv=False)
     drift = allocation_drift.compare(held.amounts, demands, flavor)
     if not (drift.shortfall or drift.surplus):
-        return
+        return []
     scope = reconcile.WholeNode(
         server.placement.provider_names(node_id).keys())
     # An evacuated server holds its old node too, which needs no proof to stay.
@@ -103,12 +191,13 @@ def _adjust(
     except errors.NoRoom as error:
         LOG.warning(
             'Placement refuses the allocation: %s', error, instance=instance)
-        return
+        return []
     for part, refusal in refused:
         LOG.warning(
-            'The guarantee of port %s was raised during the move, and this '
-            'host has no room for it: %s', ', '.join(part.port_ids), refusal,
-            instance=instance)
+            'The guarantee of port %s was raised after the scheduling, and '
+            'the host has no room for it: %s', ', '.join(part.port_ids),
+            refusal, instance=instance)
+    return [port_id for part, _refusal in refused for port_id in part.port_ids]
 
 
 def match(

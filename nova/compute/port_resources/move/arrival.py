@@ -17,6 +17,7 @@ from nova.compute.port_resources.move import allocation as move_allocation
 from nova.compute.port_resources import recovery
 from nova.compute.port_resources import release
 from nova.compute.port_resources import server as local_server
+from nova.compute import vm_states
 from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
@@ -52,9 +53,7 @@ class Arrival:
         self._context = context
         self._instance = instance
         self._migration = migration
-        self._scheduled = {
-            group: providers[0]
-            for group, providers in (scheduled or {}).items() if providers}
+        self._scheduled = move_binding.first_providers(scheduled)
         # Only a live migration brings a guest that has its ports already.
         self._is_live = bool(migration and migration.is_live_migration)
         self._api = move_binding.MoveBinder(
@@ -164,13 +163,16 @@ class Arrival:
             demand if self._is_live else demand.mapped_to(self._scheduled)
             for demand in map(port_demand.PortDemand.from_port, ports)]
         # Upstream guesses a revert's mapping from the amounts alone, and so
-        # can give two ports each other's PF.
-        is_guess = len(self._api.devices) > 1 and bool(
-            self._migration and
+        # can give two ports each other's PF, or a port a stale provider.
+        is_guess = bool(
+            self._migration and not self._is_live and
             self._migration.status == move_states.REVERTED)
         try:
             demands = move_allocation.book(
-                self._server, ports, demands, self._api.devices, is_guess)
+                self._server, ports, demands, self._api.devices, is_guess,
+                # Of all moves, only an unshelve can fail here without harm.
+                must_fit=(
+                    self._instance.vm_state == vm_states.SHELVED_OFFLOADED))
         except (exception.PortServiceUnavailable, errors.GenerationConflict):
             if not self._is_live and any(d.unmapped_groups for d in demands):
                 raise

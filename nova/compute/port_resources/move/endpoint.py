@@ -4,11 +4,13 @@
 import dataclasses
 import typing as ty
 
+from nova.compute.port_resources import guest_vifs
 from nova.compute.port_resources.move import clean_up
 from nova.compute.port_resources.move import departure
 from nova.compute.port_resources.move import testimony
 from nova.compute.port_resources import rpcapi as series_rpcapi
 from nova import context as nova_context
+from nova.network import model
 from nova import objects
 
 
@@ -37,3 +39,12 @@ class MoveEndpoint(series_rpcapi.Endpoint):
         self, context: nova_context.RequestContext, server_id: str,
     ) -> None:
         clean_up.after_move(self._host, context, server_id)
+
+    def unplug_left_vifs(
+        self, context: nova_context.RequestContext,
+        instance: 'objects.Instance', vifs: list[dict[str, ty.Any]],
+    ) -> None:
+        host = self._host
+        if not testimony.own_word(host, instance).has_live_guest:
+            host.driver.unplug_vifs(instance, guest_vifs.still_owned(
+                host, context, instance, model.NetworkInfo.hydrate(vifs)))

@@ -1,24 +1,30 @@
 # SPDX-License-Identifier: Apache-2.0
 """Extend the compute service's network API for the steps of a move."""
 
+from collections import abc
 import contextlib
 
 from neutronclient.common import exceptions as neutron_exceptions
 from typing_extensions import override
 
 from nova.compute.port_resources import guest_unplug
+from nova.compute.port_resources import guest_vifs
 from nova.compute.port_resources import host_api
 from nova.compute.port_resources.move import arrival
+from nova.compute.port_resources import rpcapi as series_rpcapi
 from nova.compute import task_states
 from nova import context as nova_context
 from nova import exception
 from nova.network import constants
+from nova.network import model
 from nova.network import neutron
 from nova.network.port_resources import binding as port_binding
+from nova.network.port_resources import cache_refresh
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import move_binding
 from nova import objects
 from nova.port_resources import demand as port_demand
+from nova.port_resources import move_states
 from nova.port_resources import undo
 
 _ARRIVING = frozenset({*guest_unplug.MOVING, task_states.SPAWNING})
@@ -39,6 +45,43 @@ class MovingHostAPI(host_api.HostAPI):
         else:
             super()._update_port_binding_for_instance(
                 context, instance, host, migration, provider_mappings)
+
+    @override
+    def vifs_have_left(
+        self, context: nova_context.RequestContext,
+        instance: 'objects.Instance', vifs: abc.Iterable[model.VIF],
+    ) -> None:
+        undo.attempt(self._unplug_elsewhere, context, instance, vifs)
+
+    @override
+    def deallocate_for_instance(
+        self, context: nova_context.RequestContext,
+        instance: 'objects.Instance', **kwargs: object,
+    ) -> None:
+        self.vifs_have_left(context, instance, instance.get_network_info())
+        super().deallocate_for_instance(context, instance, **kwargs)
+
+    def _unplug_elsewhere(
+        self, context: nova_context.RequestContext,
+        instance: 'objects.Instance', vifs: abc.Iterable[model.VIF],
+    ) -> None:
+        """A move that has died may have left them on another host's switch.
+
+        Its repair could not unplug them later, as a driver needs the VIF.
+        """
+        on_switch = [
+            vif for vif in vifs if cache_refresh.is_bound(vif['type']) and
+            not guest_vifs.device_address(vif)]
+        moves = objects.MigrationList.get_by_filters(context, {
+            'instance_uuid': instance.uuid,
+            'status': move_states.ACTIVE + move_states.FAILED,
+        }) if on_switch else []
+        for host in {
+            name for move in moves
+            for name in (move.source_compute, move.dest_compute)
+        } - {None, self._host.host}:
+            series_rpcapi.SeriesAPI().unplug_left_vifs(
+                context, host, instance, on_switch)
 
     @override
     def setup_networks_on_host(

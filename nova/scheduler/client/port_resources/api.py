@@ -49,7 +49,7 @@ class Allocation:
 
     @property
     def providers(self) -> frozenset[str]:
-        return frozenset(slot.provider for slot in self.amounts)
+        return port_demand.providers_of(self.amounts)
 
 
 class Placement:
@@ -65,6 +65,8 @@ class Placement:
     ) -> None:
         self._request_id = context.global_id
         self._client = _with_timeout(report_client)
+        # From the answers so far, which saves ``overfull`` a request.
+        self._capacities: dict[port_demand.Slot, int] = {}
 
     def get(
         self, path: str, *keys: str, query: str | abc.Mapping[str, str] = '',
@@ -127,7 +129,42 @@ class Placement:
                 'provider_summaries', query=query)
         except errors.UnknownName:
             return [], {}
+        for provider, summary in body['provider_summaries'].items():
+            for name, entry in summary['resources'].items():
+                slot = port_demand.Slot(provider, name)
+                self._capacities[slot] = entry['capacity']
         return body['allocation_requests'], body['provider_summaries']
+
+    def detail(self, provider: str, name: str) -> ty.Any:
+        """A provider's aggregates, inventories, traits or usages."""
+        return self.get(f'/resource_providers/{provider}/{name}', name)[name]
+
+    def overfull(self, raised: port_demand.Amounts) -> bool:
+        """Whether a link on which a write has booked has too much booked.
+
+        When two writes overlap on MySQL, Placement retries the later one in a
+        transaction that does not see the other's usage, and accepts both.
+        Whichever commits last finds that out here.
+        """
+        slots = port_demand.on_links(raised)
+        for provider in sorted(port_demand.providers_of(slots)):
+            usages = self.detail(provider, 'usages')
+            if doubtful := [
+                slot.resource_class
+                for slot in port_demand.on(slots, {provider})
+                if usages.get(slot.resource_class, 0) >
+                self._capacities.get(slot, 0)
+            ]:
+                inventory = self.detail(provider, 'inventories')
+                if any(
+                    usages[name] > capacity_of(inventory[name])
+                    for name in doubtful
+                ):
+                    LOG.info(
+                        'A concurrent write has over-booked provider %s.',
+                        provider)
+                    return True
+        return False
 
     def allocation(self, consumer: str) -> Allocation:
         body = self.get(f'/allocations/{consumer}', 'allocations')
@@ -149,6 +186,14 @@ class Placement:
                 LOG.info(
                     '%s %s for consumer %s.', verb,
                     port_demand.describe_amounts(part), base.consumer)
+
+    def write_together(
+        self, changes: abc.Iterable[tuple[Allocation, port_demand.Amounts]],
+    ) -> None:
+        """Replace several allocations, all or nothing."""
+        self._change(self._client.post, '/allocations', {
+            base.consumer: _record(base, amounts)
+            for base, amounts in changes})
 
     def reshape(
         self, provider: str, inventory: abc.Mapping[str, ty.Any],
@@ -176,6 +221,8 @@ class Placement:
         detail = str(error.get('detail'))
         if error.get('code') == 'placement.concurrent_update':
             raise errors.GenerationConflict(detail)
+        if 'violate inventory constraints' in detail:
+            raise errors.BreaksUnits(detail)
         # A provider that has just been deleted gives a 400.
         if (error and response.status_code == http.HTTPStatus.CONFLICT) or (
             _DELETED_PROVIDER.search(detail)
@@ -197,6 +244,11 @@ class Placement:
             LOG.warning('Placement did not answer %s: %s', url, error)
             raise exception.PortServiceUnavailable(
                 service='Placement') from error
+
+
+def capacity_of(inventory: abc.Mapping[str, ty.Any]) -> int:
+    usable = inventory['total'] - inventory.get('reserved', 0)
+    return int(usable * inventory.get('allocation_ratio', 1))
 
 
 def to_amounts(allocations: abc.Mapping[str, ty.Any]) -> port_demand.Amounts:

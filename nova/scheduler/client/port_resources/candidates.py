@@ -1,14 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
 """Ask Placement for a port's allocation candidates on one host."""
 
-from collections import abc
 import dataclasses
 
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import segments as port_segments
 from nova import objects
 from nova.port_resources import demand as port_demand
-from nova.port_resources import errors
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler import utils as scheduler_utils
 
@@ -53,33 +51,6 @@ def search(
     return Search(
         [c for c in candidates if trait in traits[c.mapping[link.id]]],
         [demand.on_physnet(physnet)], physnet)
-
-
-def why_none(
-    placement: placement_api.Placement, root: str,
-    demands: abc.Sequence[port_demand.PortDemand],
-) -> list[errors.Cause]:
-    """Why the tree has no room for any of a search's demands."""
-    def offered(group: port_demand.Group, with_room: bool) -> bool:
-        filters = {'required': ','.join(sorted(group.traits))}
-        if with_room:
-            filters['resources'] = ','.join(
-                f'{name}:{amount}' for name, amount in group.resources.items())
-        return bool(placement.provider_names(
-            root, **{key: value for key, value in filters.items() if value}))
-
-    for demand in demands:
-        link = demand.bandwidth_group
-        if link is None or offered(link, with_room=False):
-            groups = demand.groups
-            if len(groups) > 1:
-                short = [g for g in groups if not offered(g, with_room=True)]
-                groups = tuple(short) or groups
-            return [
-                errors.Cause.NO_BANDWIDTH if g.is_bandwidth else
-                errors.Cause.NO_PACKET_RATE
-                for g in groups]
-    return [errors.Cause.NOT_ON_HOST]
 
 
 def _candidates(

@@ -94,29 +94,25 @@ def read_one(
         if resource_class in classes}
     if not inventory:
         return None
-    usages = _detail(placement, provider, 'usages')
+    usages = placement.detail(provider, 'usages')
     return port_links.Link(
         provider, name, traits(placement, provider),
-        {each: capacity_of(entry) for each, entry in inventory.items()},
+        {each: placement_api.capacity_of(entry)
+         for each, entry in inventory.items()},
         {each: usages.get(each, 0) for each in inventory},
         units=_units(inventory))
-
-
-def capacity_of(entry: abc.Mapping[str, ty.Any]) -> int:
-    usable = entry['total'] - entry.get('reserved', 0)
-    return int(usable * entry.get('allocation_ratio', 1))
 
 
 def traits(
     placement: placement_api.Placement, provider: str,
 ) -> frozenset[str]:
-    return frozenset(_detail(placement, provider, 'traits'))
+    return frozenset(placement.detail(provider, 'traits'))
 
 
 def inventories(
     placement: placement_api.Placement, provider: str,
 ) -> dict[str, dict[str, ty.Any]]:
-    return _detail(placement, provider, 'inventories')
+    return placement.detail(provider, 'inventories')
 
 
 def offering(
@@ -134,7 +130,7 @@ def sharing(
     placement: placement_api.Placement, root: str, resource_class: str,
 ) -> dict[str, str]:
     """The names of the providers that share a class with a node."""
-    aggregates = _detail(placement, root, 'aggregates')
+    aggregates = placement.detail(root, 'aggregates')
     if not aggregates:
         return {}
     found = placement.get(
@@ -146,9 +142,3 @@ def sharing(
         for provider in found['resource_providers']
         if provider['uuid'] != root and
         resource_class in inventories(placement, provider['uuid'])}
-
-
-def _detail(
-    placement: placement_api.Placement, provider: str, name: str,
-) -> ty.Any:
-    return placement.get(f'/resource_providers/{provider}/{name}', name)[name]

@@ -129,9 +129,7 @@ class Finder:
             for provider in self._providers(required=_SWITCH_TRAIT)
             if provider['name'].count(':') == 1]
         return any(
-            name in self._placement.get(
-                f'/resource_providers/{uuid}/inventories', 'inventories',
-            )['inventories']
+            name in self._placement.detail(uuid, 'inventories')
             for uuid in switches[:SWITCHES_SAMPLED])
 
     def _providers(self, **filters: str) -> list[dict[str, ty.Any]]:

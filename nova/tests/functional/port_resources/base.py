@@ -92,6 +92,7 @@ class PortResourcesTestCase(
         self.neutron = self.useFixture(neutron.NeutronFixture(
             self.faults, self.placement, nova_fixtures.PROJECT_ID))
         self.neutron.events.post = self._post_events
+        self.neutron.is_plugged = self._is_plugged
         utcnow = timeutils.utcnow
 
         def shifted(*args, **kwargs):
@@ -121,6 +122,13 @@ class PortResourcesTestCase(
         with self.faults.exempt():
             self.request('POST', '/os-server-external-events',
                          {'events': events}, self._service_api)
+
+    def _is_plugged(self, host, port_id):
+        hypervisor = self.hypervisors.get(host)
+        return hypervisor is not None and (
+            port_id in hypervisor.taps or any(
+                port_id in ports
+                for ports in list(hypervisor.interfaces.values())))
 
     # Hosts
 

@@ -26,21 +26,22 @@ class CostTest(drift.DriftTestCase):
             'physnet0', policy=self.neutron.create_policy(egress=10))
         for _round in range(2):
             for port, placement in (
-                (self.port(egress=10, kpps=1), 3),
-                (self.port(egress=10, vnic_type='direct'), 4),
+                # Each provider that is booked on has its usage checked.
+                (self.port(egress=10, kpps=1), 5),
+                (self.port(egress=10, vnic_type='direct'), 5),
             ):
                 self.assertEqual(
                     (8, placement), self.cost(self.attach, server, port))
                 self.assertEqual((5, 2), self.cost(self.detach, server, port))
             cost = self.cost(self.attach, server, net_id=guaranteed['id'])
-            self.assertEqual((9, 3), cost)
+            self.assertEqual((9, 4), cost)
             for _ in range(4):
                 network = self.neutron.create_network('physnet0')
                 self.assertAttaches(server, self.port(10, network=network))
         shared = self.neutron.create_network(
             'physnet0', shared=True, project_id='another')
         port = self.port(10, network=shared)
-        self.assertEqual((9, 3), self.cost(self.attach, server, port))
+        self.assertEqual((9, 4), self.cost(self.attach, server, port))
         self.assertBooksBalance()
 
 

@@ -145,3 +145,28 @@ class StartTest(LimitTestCase):
         self.assertAnswer(self.act(self.server, 'unshelve'), 202)
         self.assertEqual('ACTIVE', self.show(self.server)['status'])
         self.assertBooksBalance()
+
+    def test_two_unshelves_do_not_pass_the_limit_together(self):
+        other = self.boot(self.port(1000))
+        for server in self.server, other:
+            self.act(server, 'shelve')
+        self.limits[EGRESS] = 1500
+        pause = self.faults.pause(
+            'placement GET /allocation_candidates', by='scheduler')
+        self.assertAnswer(self.act(self.server, 'unshelve', wait=False), 202)
+        pause.wait()
+        self.assertAnswer(self.act(other, 'unshelve', wait=False), 202)
+        self.wait_until(lambda: self.show(other)['status'] == 'ACTIVE')
+        pause.resume()
+        self.settle()
+        self.assertEqual('SHELVED_OFFLOADED', self.show(self.server)['status'])
+        self.assertBooksBalance()
+
+    def test_a_boots_ports_and_networks_count_together(self):
+        self.limits[EGRESS] = 1999
+        self.assertAnswer(self.request('POST', '/servers', {'server': {
+            'name': 'server', 'imageRef': base.IMAGE, 'flavorRef': '1',
+            'networks': [
+                {'port': self.port(500)['id']},
+                {'uuid': self.guaranteed_network(500)['id']}],
+        }}), 403, EGRESS)

@@ -87,8 +87,13 @@ class EveryScopeTest(test.NoDBTestCase):
     def test_a_port_whose_provider_is_unknown_keeps_its_amount_on_each(self):
         for scope in self.SCOPES:
             for provider in None, "another host's":
-                self.assertEqual(egress(a=10), plan(
-                    scope, egress(a=30, b=15), on(provider, 20)).free)
+                self.assertEqual(egress(a=10, b=5), plan(
+                    scope, egress(a=30, b=25), on(provider, 20)).free)
+
+    def test_only_a_port_that_has_left_explains_a_smaller_surplus(self):
+        self.assertEqual([egress(), egress(a=15)], [
+            plan(scope, egress(a=15), on(None, 20)).free
+            for scope in (reconcile.WholeNode({'a'}), deleted_from('a'))])
 
     def test_no_plan_takes_a_guarantee_wherever_it_is_held(self):
         dice = random.Random(1)

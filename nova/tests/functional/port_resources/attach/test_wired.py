@@ -1,26 +1,110 @@
 # SPDX-License-Identifier: Apache-2.0
-"""With wait_for_vif_plugged, an attached port is a wired port."""
+"""An attach that waits answers only once its port is wired."""
 
 from nova.tests.functional.port_resources import base
 from nova.tests.functional.port_resources.fixtures import faults
 
 
-class WiredTest(base.PortResourcesTestCase):
+class WiringTestCase(base.PortResourcesTestCase):
     def setUp(self):
         super().setUp()
-        self.flags(wait_for_vif_plugged=True, group='port_resources')
         self.server = self.boot()
 
-    def _attach_with_slow_agent(self, port):
+    def _attach_with_slow_agent(self, port=None, **attachment):
         """Start an attach, and return its Future once it is waiting."""
         self.neutron.agent_reports = None
-        attach = self.in_background(self.attach, self.server, port, wait=False)
-        self.wait_until(lambda: port['id'] in self.guest_interfaces(
-            'compute1')[self.server['id']])
+        plugged = self.guest_interfaces('compute1')[self.server['id']]
+        before = len(plugged)
+        attach = self.in_background(
+            self.attach, self.server, port, wait=False, **attachment)
+        self.wait_until(lambda: len(plugged) > before)
         self.let_others_run()
         self.neutron.agent_reports = 'ACTIVE'
         self.assertFalse(attach.done())
         return attach
+
+
+class DefaultTest(WiringTestCase):
+    def test_only_a_guaranteed_port_is_awaited_and_is_fatal_as_at_boot(self):
+        self.neutron.agent_reports = None
+        self.flags(vif_plugging_timeout=1)
+        port = self.port(egress=10)
+        self.assertAttaches(self.server, self.port())
+        self.assertAttachFails(self.server, port, 500, 'never wired')
+
+        self.flags(vif_plugging_is_fatal=False)
+        self.assertAttaches(self.server, port)
+        self.assertIn('has not reported it', self.stdlog.logger.output)
+        self.flags(wait_for_vif_plugged=True, group='port_resources')
+        self.assertAttachFails(self.server, self.port(), 500, 'never wired')
+
+    def test_a_wired_port_is_not_taken_away_for_a_lost_event(self):
+        self.flags(vif_plugging_timeout=1)
+        self.neutron.events.drop('network-vif-plugged')
+        self.assertAttaches(self.server, self.port(egress=10))
+        self.assertBooksBalance()
+
+
+class SilentAgentTest(WiringTestCase):
+    """The wait has lasted long enough to have released the server's lock."""
+
+    def setUp(self):
+        super().setUp()
+        self.stub_out('nova.compute.port_resources.server.GUEST_SECONDS', 0)
+        self.sibling = self.assertAttaches(self.server, self.port(egress=10))
+        self.direct = self.port(egress=1000, vnic_type='direct')
+
+    def test_it_holds_up_no_volume_no_detach_and_no_stop(self):
+        network = self.neutron.create_network(
+            policy=self.neutron.create_policy(10))
+        attaches = [
+            self._attach_with_slow_agent(self.direct),
+            self._attach_with_slow_agent(net_id=network['id'])]
+        self.request(
+            'POST', f'/servers/{self.server["id"]}/os-volume_attachments',
+            {'volumeAttachment': {'volumeId': network['id']}})
+        self.wait_until(lambda: self.hypervisors['compute1'].volumes)
+        self.detach(self.server, self.sibling, wait=False)
+        self.wait_until(
+            lambda: not self.neutron.port(self.sibling['id'])['device_id'])
+        self.act(self.server, 'os-stop', wait=False)
+
+        for attach in attaches:
+            self.assertAnswer(attach.result(faults.PATIENCE), 200)
+        self.assertBooksBalance()
+
+    def test_the_audit_leaves_the_attach_alone(self):
+        self.require('audit')
+        network = self.neutron.create_network(
+            policy=self.neutron.create_policy(10))
+        attach = self._attach_with_slow_agent(net_id=network['id'])
+        self.audit()
+        for port in self.neutron.ports_of(self.server):
+            self.neutron.on_plug('compute1', port['id'])
+        self.assertAnswer(attach.result(faults.PATIENCE), 200)
+        self.assertBooksBalance()
+
+    def test_a_port_that_is_deleted_meanwhile_is_freed_once(self):
+        self.stub_out(
+            'nova.compute.port_resources.attach.wiring.CHECKS_PER_LOOK', 1)
+        port = self.port(egress=5)
+        attach = self._attach_with_slow_agent(port)
+        self.neutron.delete_port(port)
+        self.neutron.events.deliver()
+        self.assertAnswer(attach.result(faults.PATIENCE), 404)
+        self.assertBooksBalance()
+
+    def test_a_server_that_is_deleted_meanwhile_leaves_nothing(self):
+        attach = self._attach_with_slow_agent(self.direct)
+        self.delete(self.server)
+        self.assertAnswer(attach.result(faults.PATIENCE), 409)
+        self.assertBooksBalance()
+
+
+class WiredTest(WiringTestCase):
+    def setUp(self):
+        super().setUp()
+        self.flags(wait_for_vif_plugged=True, group='port_resources')
 
     def test_the_answer_waits_for_a_slow_agent(self):
         for port in (self.port(1000, vnic_type='direct'), self.port()):
@@ -65,7 +149,7 @@ class WiredTest(base.PortResourcesTestCase):
         self.flags(vif_plugging_timeout=0)
         self.assertAttaches(self.server, self.port(egress=1))
         self.flags(vif_plugging_timeout=1)
-        self.reset_flags('wait_for_vif_plugged', group='port_resources')
+        self.flags(wait_for_vif_plugged=False, group='port_resources')
         self.assertAttaches(self.server, self.port(egress=1))
 
         self.assertBooksBalance()

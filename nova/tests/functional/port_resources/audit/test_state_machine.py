@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from nova.tests.functional.port_resources import base
 from nova.tests.functional.port_resources.fixtures import faults
 from nova.tests.functional.port_resources.fixtures import placement
+from nova.tests.functional.port_resources.vf_claim import base as vf
 
 RUNS = int(os.environ.get('STATE_MACHINE_RUNS', 2))
 SEED = int(os.environ.get('STATE_MACHINE_SEED', 34))
@@ -127,6 +128,9 @@ class Cloud(stateful.RuleBasedStateMachine):
     def _attach(self, pick, kind, mishap, **attachment):
         server = _pick(self.servers, pick)
         fits = self._fits(server, kind)
+        if port := attachment.get('port'):
+            self.case.assertEqual(fits, self.case.manage(
+                'explain', server['id'], port['id'])['fits'])
         answer = self._despite(
             mishap, server, lambda: self.case.attach(server, **attachment))
         if answer:
@@ -249,7 +253,7 @@ class Cloud(stateful.RuleBasedStateMachine):
         self.case.neutron.events.held.clear()
 
 
-class StateMachineTest(base.PortResourcesTestCase):
+class StateMachineTest(vf.VFTestCase):
     HOSTS = ('compute1', 'compute2')
 
     def test_the_books_always_balance(self):

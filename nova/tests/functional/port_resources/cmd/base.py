@@ -36,9 +36,7 @@ class ManageTestCase(drift.DriftTestCase):
     def shrink(self, link, total, host='compute1',
                resource_class=placement.EGRESS):
         """Report another capacity, as an agent does after a restart."""
-        url = (f'/resource_providers/{self.placement.provider(host, link)}'
-               f'/inventories/{resource_class}')
-        self.placement.put(url, {**self.placement.get(url), 'total': total})
+        self.set_inventory(link, host, resource_class, total=total)
 
     def set_service(self, host, **changes):
         (service,) = self.admin_api.get_services(

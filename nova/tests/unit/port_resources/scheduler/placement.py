@@ -34,6 +34,9 @@ class Placement:
     def allocation(self, consumer):
         return self.held
 
+    def overfull(self, raised):
+        return False
+
     def write(self, base, amounts):
         self.writes += 1
         step = self.mishaps.pop(0) if self.mishaps else self.commit

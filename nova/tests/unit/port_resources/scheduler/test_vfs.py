@@ -4,6 +4,7 @@
 import types
 from unittest import mock
 
+from nova import context
 from nova import exception
 from nova import objects
 from nova.scheduler.port_resources import vfs as vf_candidates
@@ -15,12 +16,16 @@ def host(name, **free):
     pools = [{'parent_ifname': pf, 'count': n} for pf, n in free.items()]
     return types.SimpleNamespace(
         host=name, uuid=name, pci_stats=types.SimpleNamespace(pools=pools),
-        allocation_candidates=[{'mappings': {'group': ['pf']}}])
+        allocation_candidates=[
+            {'allocations': {'pf': {}}, 'mappings': {'group': ['pf']}}])
 
 
 class HostOrderTest(test.NoDBTestCase):
     def setUp(self):
         super().setUp()
+        self.stub_out(
+            'nova.network.port_resources.client.PortClient.find',
+            lambda *args, **filters: [])
         self.client = mock.Mock()
         self.look_up = self.client.get_providers_in_tree
         self.look_up.return_value = [
@@ -34,7 +39,7 @@ class HostOrderTest(test.NoDBTestCase):
         spec = objects.RequestSpec(
             requested_resources=[group], requested_destination=destination)
         return [h.host for h in vf_candidates.prefer_free_vfs(
-            mock.sentinel.context, self.client, spec, list(hosts))]
+            context.get_admin_context(), self.client, spec, list(hosts))]
 
     def test_boot_tries_a_host_without_the_vf_last(self):
         self.assertEqual(
@@ -69,7 +74,6 @@ class HostOrderTest(test.NoDBTestCase):
             host('unknown', ens3=1),
             destination=objects.Destination(cell=None)))
 
-    def test_ports_that_take_no_vf_change_nothing(self):
-        for vnic_type in ('NORMAL', 'DIRECT_PHYSICAL'):
-            self.assertEqual(['a', 'b'], self.order(
-                host('a'), host('b', ens2=1), vnic_type=vnic_type))
+    def test_ports_that_take_no_device_change_nothing(self):
+        self.assertEqual(['a', 'b'], self.order(
+            host('a'), host('b', ens2=1), vnic_type='NORMAL'))
