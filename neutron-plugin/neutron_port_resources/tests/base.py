@@ -65,7 +65,11 @@ class TestCase(testtools.TestCase):
     def tearDown(self):
         super().tearDown()
         self.assertEqual(
-            [], self.placement.take_unfired(), 'These faults never fired')
+            [], self.placement.take_unfired() + self.nova.take_unfired(),
+            'These faults never fired')
+
+    def allow_unbookable(self):
+        cloud.override(self, 'port_resources', unbookable_guarantees='allow')
 
     # Neutron's resources.
 
@@ -174,8 +178,9 @@ class TestCase(testtools.TestCase):
 
     # Nova's part.
 
-    def server(self, host='compute1', project=cloud.PROJECT):
+    def server(self, host='compute1', project=cloud.PROJECT, **fields):
         server = uuidutils.generate_uuid()
+        self.cloud.server_list.servers[server] = fields
         self.servers.append(server)
         self.hold(server, {(host, 'VCPU'): 1}, project)
         self.addCleanup(self.delete_allocation, server)

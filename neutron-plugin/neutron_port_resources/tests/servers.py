@@ -104,7 +104,7 @@ def placement_application(folder):
 
 
 class ServerList:
-    """Nova's listings, one server a page. The lab tests the real ones."""
+    """Nova's servers, listed one a page. The lab tests the real ones."""
 
     def __init__(self):
         self.servers = {}
@@ -115,6 +115,8 @@ class ServerList:
             fields = self.servers.get(request.GET['instance_uuid'], {})
             return webob.Response(json={'migrations': [
                 {'uuid': uuid} for uuid in fields.get('migrations', ())]})
+        if request.path.startswith('/servers/'):
+            return self._show(request.path.removeprefix('/servers/'))
         if request.path != '/servers':
             return webob.Response(status=404)
         query = request.GET.dict_of_lists()
@@ -129,3 +131,11 @@ class ServerList:
         if found:
             body['servers_links'] = [{'rel': 'next'}]
         return webob.Response(json=body)
+
+    def _show(self, uuid):
+        if uuid not in self.servers:
+            return webob.Response(status=404, json={'itemNotFound': {
+                'code': 404,
+                'message': f'Instance {uuid} could not be found.'}})
+        return webob.Response(json={'server': {'id': uuid, 'flavor': {
+            'extra_specs': self.servers[uuid].get('extra_specs', {})}}})

@@ -20,7 +20,6 @@ class LimitTest(base.TestCase):
         self.keystone = self.useFixture(limit_fixture.LimitFixture(
             self.registered, {cloud.PROJECT: self.limits})).mock_conn
         cloud.override(self, 'oslo_limit', endpoint_id='nova')
-        cloud.override(self, 'port_resources', unified_limits=True)
         self.server_id, self.port_id = self.bound_port(self.policy(1000))
         self.placement.reset()
 
@@ -86,7 +85,7 @@ class LimitTest(base.TestCase):
             self.set_policy(self.port_id, self.policy(2000)), 'usage of 2500')
         self.assert_books(self.server_id, {OUT: 1000})
 
-    def test_without_the_option_nobody_is_asked(self):
+    def test_with_the_option_off_nobody_is_asked(self):
         cloud.override(self, 'port_resources', unified_limits=False)
         self.assert_accepted(self.set_policy(self.port_id, self.policy(4000)))
         self.assertEqual([], self.keystone.mock_calls)

@@ -110,7 +110,7 @@ class MoveTest(base.TestCase):
             self.assert_moving(port, self.policy(1000))
         self.set_state(server, status='SHELVED_OFFLOADED')
         self.assert_accepted(self.set_policy(port, self.policy(1000)))
-        self.assertEqual([], self.placement.requests)
+        self.assertEqual([], self.writes())
 
     def test_with_nova_down_a_move_cannot_be_ruled_out(self):
         _, port = self.bound_port(self.policy(1000))
@@ -118,10 +118,3 @@ class MoveTest(base.TestCase):
         with self.assert_nothing_changes(port):
             reply = self.set_policy(port, self.policy(2000))
         self.assert_refused(reply, 'ServiceUnreachable', 503)
-
-    def test_a_neutron_with_no_nova_configured_does_not_ask(self):
-        cloud.override(self, 'nova', auth_type=None)
-        server, port = self.bound_port(self.policy(1000))
-        self.assert_accepted(self.set_policy(port, self.policy(2000)))
-        self.assertEqual([], self.nova.requests)
-        self.assert_books(server, {OUT: 2000})

@@ -28,17 +28,19 @@ class BookedTest(base.TestCase):
             self.assert_accepted(self.set_policy(port, policy))
             self.assert_books(server, expected)
 
-    def test_a_swap_takes_one_read_and_one_write(self):
+    def test_a_swap_takes_one_write_and_four_reads(self):
         server, port = self.bound_port(self.policy(1000))
         self.cloud.member.send(
             'PUT', f'/ports/{port}',
             {'port': {'qos_policy_id': self.policy(2000)}},
             {'X-OpenStack-Request-ID': f'req-{server}'})
+        requests = self.placement.requests
         self.assertEqual(
-            [(method, f'/allocations/{server}', f'req-{server}')
-             for method in ('GET', 'PUT')],
-            [(r.method, r.path, r.headers['X-OpenStack-Request-ID'])
-             for r in self.placement.requests])
+            ['GET', 'PUT'],
+            [r.method for r in requests if r.path == f'/allocations/{server}'])
+        self.assertEqual(
+            [f'req-{server}'] * 5,
+            [r.headers['X-OpenStack-Request-ID'] for r in requests])
 
     def test_equal_amounts_change_only_the_mapping(self):
         server, port = self.bound_port(self.policy(1000))
@@ -231,7 +233,7 @@ class SkippedTest(base.TestCase):
             self.assert_accepted(
                 self.set_policy(port, self.policy(500_000), self.admin))
             self.assertEqual({}, self.show(port)['binding:profile'])
-        self.assertEqual([], self.placement.requests)
+        self.assertEqual([], self.writes())
 
     def test_a_change_with_no_new_guarantee_asks_nobody(self):
         limit = self.new_policy()

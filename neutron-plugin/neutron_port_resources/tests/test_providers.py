@@ -1,7 +1,15 @@
 # SPDX-License-Identifier: Apache-2.0
 """A guarantee is booked only on the provider that carries the port."""
 
+import json
+
+from neutron.plugins.ml2 import models as ml2_models
+from neutron_lib import context
+from neutron_lib.db import api as db_api
+
 from neutron_port_resources.tests import base
+
+OUT = (base.BRIDGE, base.EGRESS)
 
 
 class VirtualFunctionTest(base.TestCase):
@@ -94,6 +102,7 @@ class NetworkKindTest(base.TestCase):
         self.assert_refused(reply, 'ProviderUncertain')
 
     def test_a_network_without_providers_books_no_bandwidth(self):
+        self.allow_unbookable()
         for physnet in (None, 'bare'):
             server, port = self.bound_port(network=self.network(physnet))
             for policy in (self.policy(500_000), self.policy(1000), None):
@@ -117,3 +126,40 @@ class NetworkKindTest(base.TestCase):
                 self.set_policy(port, policy), 'GuaranteeDoesNotFit')
             self.assert_refused(
                 self.set_policy(unmapped, policy), 'GuaranteeNotOffered')
+
+
+class StaleProviderTest(base.TestCase):
+    """A renamed bridge leaves its old provider beside the real one."""
+
+    def setUp(self):
+        super().setUp()
+        self.stale = f'{base.SWITCH}:br-old'
+        placement, real = self.cloud.placement, self.cloud.providers[OUT[0]]
+        uuid = placement('POST', '/resource_providers', {
+            'name': self.stale,
+            'parent_provider_uuid': self.cloud.providers[base.SWITCH]})['uuid']
+        self.addCleanup(self.cloud.read_providers)
+        self.addCleanup(placement, 'DELETE', f'/resource_providers/{uuid}')
+        for generation, part in enumerate(('inventories', 'traits')):
+            placement('PUT', f'/resource_providers/{uuid}/{part}', {
+                **placement('GET', f'/resource_providers/{real}/{part}'),
+                'resource_provider_generation': generation})
+        self.cloud.read_providers()
+
+    def test_a_first_guarantee_goes_to_the_real_bridge(self):
+        server, port = self.bound_port()
+        self.assert_accepted(self.set_policy(port, self.policy(1000)))
+        self.assert_books(server, {OUT: 1000})
+
+    def test_a_booking_on_it_moves_to_the_real_bridge(self):
+        server, port = self.bound_port(self.policy(1000))
+        self.adjust(server, {OUT: -1000, (self.stale, base.EGRESS): 1000})
+        groups = self.show(port)['binding:profile']['allocation']
+        # Neutron would not bind the port there now.
+        with db_api.CONTEXT_WRITER.using(admin := context.get_admin_context()):
+            admin.session.query(ml2_models.PortBinding).filter_by(
+                port_id=port,
+            ).update({'profile': json.dumps({'allocation': dict.fromkeys(
+                groups, self.cloud.providers[self.stale])})})
+        self.assert_accepted(self.set_policy(port, self.policy(2000)))
+        self.assert_books(server, {OUT: 2000})

@@ -110,7 +110,7 @@ class RuleEditTest(base.TestCase):
         _, port = self.bound_vf(base.vf_profile('ens2'), self.policy(1000))
         reply = self.set_policy(port, self.policy(20_000))
         self.assert_refused(reply, 'GuaranteeDoesNotFit')
-        self.assertRegex(reply.text, r'\(PF\).* full.*detach.*attach')
+        self.assertRegex(reply.text, r'\(PF\).* full')
         self.assertNotIn('host', reply.text)
 
     def test_a_move_before_or_during_the_edit_refuses_it(self):

@@ -8,6 +8,7 @@ from unittest import mock
 import testtools
 
 from neutron_port_resources import plugin
+from neutron_port_resources.tests import cloud
 
 
 class StartUpTest(testtools.TestCase):
@@ -20,6 +21,14 @@ class StartUpTest(testtools.TestCase):
             self.assertIn(f'29.x only, but this is Neutron {version}',
                           str(error))
             self.assertIn('service_plugins', str(error))
+
+    def test_a_section_without_credentials_stops_the_start(self):
+        cloud.running()
+        for section in 'nova', 'placement':
+            cloud.override(self, section, auth_type='')
+            error = self.assertRaises(RuntimeError, plugin.PortResourcesPlugin)
+            self.assertIn(
+                f'[{section}] in neutron.conf has no auth_type', str(error))
 
     def test_the_plugin_imports_without_nova(self):
         result = subprocess.run(

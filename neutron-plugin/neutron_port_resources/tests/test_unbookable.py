@@ -1,20 +1,20 @@
 # SPDX-License-Identifier: Apache-2.0
 """Guarantees on a network without providers, and those of subports."""
 
+from oslo_config import cfg
+
 from neutron_port_resources.tests import base
-from neutron_port_resources.tests import cloud
 
 OUT = (base.BRIDGE, base.EGRESS)
 
 
 class UnbookableTestCase(base.TestCase):
     def refuse(self):
-        cloud.override(self, 'port_resources', unbookable_guarantees='refuse')
+        cfg.CONF.clear_override('unbookable_guarantees', 'port_resources')
 
 
 class NetworkWithoutProviderTest(UnbookableTestCase):
-    def test_refuse_stops_every_way_of_gaining_one(self):
-        self.refuse()
+    def test_every_way_of_gaining_one_is_refused(self):
         empty = self.new_policy()
         network = self.network(None, policy=empty)
         server, port = self.bound_port(network=network)
@@ -36,6 +36,7 @@ class NetworkWithoutProviderTest(UnbookableTestCase):
         self.assert_books(server, {(base.SWITCH, base.PACKETS): 10})
 
     def test_one_that_was_allowed_can_still_be_lowered_or_removed(self):
+        self.allow_unbookable()
         server, port = self.bound_port(network=self.network(None))
         self.assert_accepted(self.set_policy(port, self.policy(2000)))
         self.refuse()
@@ -65,8 +66,7 @@ class TrunkTest(UnbookableTestCase):
     def subport(self, *rules):
         return self.port(policy=self.policy(*rules))
 
-    def test_refuse_keeps_the_subports_within_the_parents_guarantee(self):
-        self.refuse()
+    def test_the_subports_stay_within_the_parents_guarantee(self):
         subports_policy = self.new_policy(300)
         network = self.network(policy=subports_policy)
         own, heir = self.subport(600), self.port(network)
@@ -92,6 +92,7 @@ class TrunkTest(UnbookableTestCase):
         self.assert_books(self.server_id, {OUT: 1000})
 
     def test_a_trunk_that_allow_let_through_can_come_back_in_steps(self):
+        self.allow_unbookable()
         subport = self.subport(9000)
         trunk = self.make_trunk(subport).json['trunk']['id']
         self.attach(self.server_id, self.parent)

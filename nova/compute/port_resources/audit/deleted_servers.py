@@ -6,7 +6,6 @@ asks for while the host is down may not reach Neutron at all. The port then
 stays in use, and names a VF and a link that other servers get.
 """
 
-import copy
 import functools
 import operator
 
@@ -18,7 +17,6 @@ from nova import context as nova_context
 from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import info_cache
-from nova.network.port_resources import journal
 from nova.network.port_resources import port_origin
 from nova import objects
 from nova.port_resources import demand as port_demand
@@ -57,7 +55,7 @@ class DeletedServers:
         if repair:
             api = info_cache.OperationAPI(self._host.network_api, client)
             sweep.repair_all(
-                ports, functools.partial(_give_back, context, api),
+                ports, functools.partial(_give_back, api),
                 server_of=operator.itemgetter('device_id'))
 
     def _recent(self, context: nova_context.RequestContext) -> set[str]:
@@ -70,17 +68,10 @@ class DeletedServers:
 
 
 def _give_back(
-    context: nova_context.RequestContext, api: info_cache.OperationAPI,
-    port: port_demand.Port,
+    api: info_cache.OperationAPI, port: port_demand.Port,
 ) -> None:
-    context = copy.copy(context)
-    context.read_deleted = 'yes'
-    rows = sorted(
-        (row for row in journal.rows_of(context, port['device_id'])
-         if not journal.is_record(row)), key=operator.attrgetter('id'))
-    if port_origin.is_unadopted(port) or (
-        port['id'] in port_origin.novas_port_ids((), rows)
-    ):
+    # The record of who made a bound port has gone with the server's VIF rows.
+    if port_origin.is_unadopted(port):
         port_binding.delete(api.client, port)
         return
     api.read_networks([port['network_id']])

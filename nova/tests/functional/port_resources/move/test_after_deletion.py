@@ -24,7 +24,15 @@ class SwitchPortTest(moves.CrashTestCase):
         self.assertEqual({self.kept['id'], other['id']}, taps)
 
         self.delete_port(other)
+        self.restart_host('compute1')
+        self.audit()
+        self.assertEqual(set(), taps)
+
+    def test_a_dead_moves_other_host_unplugs_a_deleted_server(self):
+        self.crash(moves.LIVE, 'driver live_migration')
+        taps = self.hypervisors['compute2'].taps
         self.assertEqual({self.kept['id']}, taps)
+        self.restart_host('compute1')
         self.delete(self.server)
         self.assertEqual(set(), taps)
 
@@ -45,7 +53,7 @@ class PortTest(moves.MoveTestCase):
         self.delete(server)
         self.assertNotIn(port_id, self.neutron.ports)
 
-    def test_the_audit_deletes_only_the_ports_that_nova_made(self):
+    def test_the_audit_unbinds_the_ports_that_a_deletion_has_missed(self):
         server, port_id = self.boot_on_a_network()
         self.assertEqual('', self.neutron.port(port_id)['description'])
         users = self.assertAttaches(server, self.port())
@@ -59,8 +67,8 @@ class PortTest(moves.MoveTestCase):
         self.assertIn(port_id, self.neutron.ports)
 
         self.audit(passes=1)
-        self.assertNotIn(port_id, self.neutron.ports)
-        self.assertEqual('', self.neutron.port(users['id'])['device_id'])
+        for each in port_id, users['id']:
+            self.assertEqual('', self.neutron.port(each)['device_id'])
 
     def test_nova_manage_deletes_those_of_a_server_that_had_no_host(self):
         network = self.neutron.create_network(

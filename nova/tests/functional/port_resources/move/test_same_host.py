@@ -47,6 +47,7 @@ class SameHostTest(drift.DriftTestCase, vf.VFTestCase):
             self.move(self.server, *moves.RESIZE)
             self.faults.clear()
             self._run_periodics()
+            self.audit()
             self.assertHeldOnce('ACTIVE', '1')
 
     def test_it_needs_the_option_and_a_host_with_the_series(self):

@@ -37,9 +37,10 @@ class StaleProviderTest(moves.MoveTestCase):
         failed = self.boot(self.port(10), host='compute2', status='ERROR')
         self.assertIn('No valid host', failed['fault']['message'])
         self.assertTrue(self.manage('plan', drain='compute1')['blocked'])
-        for move in moves.COLD, moves.LIVE:
-            self.move(self.server, *move)
-            self.assertFindsNoHost(self.server)
+        self.move(self.server, *moves.COLD)
+        self.assertFindsNoHost(self.server)
+        self.move(self.server, *moves.LIVE)
+        self.assertSound(self.kept, self.vf, host='compute1')
 
         vacate()
         self.move(self.server, *moves.COLD)
