@@ -6,8 +6,8 @@ features:
     gets a VF of the PF whose bandwidth is allocated to it. A network whose QoS
     policy has such a guarantee can be attached too.
   - |
-    With ``[port_resources] wait_for_vif_plugged``, an attach replies only after
-    Neutron has sent the ``network-vif-plugged`` event for the port.
+    An attach can wait until Neutron has wired the port. See ``[port_resources]
+    wait_for_vif_plugged``.
 upgrade:
   - |
     When a non-admin user attached a network with a minimum bandwidth or packet
@@ -16,10 +16,6 @@ upgrade:
     host has no room for it, or has not been upgraded.
   - |
     The API now waits up to ``long_rpc_timeout`` for an attach.
-  - |
-    On MySQL and MariaDB, set ``[placement] allocation_conflict_retry_count`` to
-    1 in ``placement.conf``. Otherwise, when Placement retries a write, it can
-    allocate more than a resource provider has.
 fixes:
   - |
     A failed attach leaves no allocation, VF, PCI request, binding or guest

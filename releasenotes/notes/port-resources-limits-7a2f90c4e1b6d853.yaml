@@ -2,9 +2,8 @@
 features:
   - |
     Unified limits on bandwidth and packet rate now apply to an attach, to a
-    boot on a guaranteed network and to an unshelve. With ``[port_resources]
-    unified_limits = true`` in ``neutron.conf``, the Neutron plugin applies them
-    to changes of a QoS policy too.
+    boot on a guaranteed network and to an unshelve. The Neutron plugin applies
+    them to changes of a QoS policy too.
   - |
     With the Neutron plugin, a minimum rule of a policy that is in use can be
     added, edited or deleted. The change is allocated for every bound port, or
@@ -18,9 +17,8 @@ features:
 upgrade:
   - |
     Give ``[port_resources] unbookable_guarantees`` the same value in
-    ``nova.conf`` and ``neutron.conf``. The defaults differ, so that each
-    service behaves as before. ``nova-status upgrade check`` lists the networks
-    on which ``refuse`` makes boots fail.
+    ``nova.conf`` and ``neutron.conf``. ``nova-status upgrade check`` lists the
+    networks on which ``refuse`` makes boots fail.
 fixes:
   - |
     A server can now move if one of its ports has a guarantee on a network for

@@ -7,7 +7,6 @@ from neutron_lib.callbacks import events
 from neutron_lib.callbacks import resources
 
 from neutron_port_resources.tests import base
-from neutron_port_resources.tests import cloud
 from neutron_port_resources.tests import servers
 
 OUT = (base.BRIDGE, base.EGRESS)

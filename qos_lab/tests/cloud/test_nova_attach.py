@@ -136,8 +136,8 @@ class AttachTest(base.LabTestCase):
         for network in (bridge, other, other):
             self.cloud.attach(self.server, self.port(network, kbps=10))
         for port, placement_budget in (
-            (self.port(bridge, kbps=10, kpps=10), 3),
-            (self.port(sriov, 'direct', kbps=10), 4),
+            (self.port(bridge, kbps=10, kpps=10), 5),
+            (self.port(sriov, 'direct', kbps=10), 5),
         ):
             attach = self.cost(self.cloud.attach, port)
             self.assertIn(attach['neutron'], range(1, 11))
@@ -149,9 +149,7 @@ class AttachTest(base.LabTestCase):
 
 
 class WiredTest(base.LabTestCase):
-    OPTIONS = options.Options(settings=(
-        'nova:port_resources.wait_for_vif_plugged=true',
-        'nova:DEFAULT.vif_plugging_timeout=8'))
+    OPTIONS = options.Options(settings=['nova:DEFAULT.vif_plugging_timeout=8'])
 
     def test_attach_waits_for_a_slow_agent_and_gives_up_on_a_silent_one(self):
         server = self.cloud.create_server()

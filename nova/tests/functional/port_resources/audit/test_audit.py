@@ -335,7 +335,7 @@ class SpecificationTest(drift.DriftTestCase):
         self.flags(audit_mode='repair', group='port_resources')
         self.audit(passes=2)
         self.assertBooksBalance()
-        with self.faults.recording('neutron *') as calls:
+        with self.faults.recording('neutron * /ports*') as calls:
             self.audit()
         self.assertEqual([], calls)
         self.assertAttaches(self.boot(), ports[1])

@@ -49,7 +49,8 @@ class CauseTest(drift.DriftTestCase):
             server = self.boot(
                 networks=[{'uuid': network['id']}], status='ERROR')
             self.assertIn(
-                f'external network {network["id"]}', server['fault']['message'])
+                f'external network {network["id"]}',
+                server['fault']['message'])
 
     def test_no_parent_is_taken_whose_subports_ask_for_more_than_it_has(self):
         server, parent = self.boot(), self.port(egress=1000)

@@ -30,7 +30,7 @@ class PlanTest(test_plan.PlanTestCase):
             self.assertEqual(2, self.report(0, 'audit', **which)['checked'])
         self.report(127, 'plan', drain=['nowhere', 'compute1'])
 
-    def test_a_soft_deleted_server_blocks_and_an_evacuation_needs_a_fence(self):
+    def test_a_soft_deleted_server_blocks_and_evacuation_needs_a_fence(self):
         self.flags(reclaim_instance_interval=3600)
         self.here()
         deleted = self.here(self.port(egress=10))
@@ -54,7 +54,8 @@ class PlanTest(test_plan.PlanTestCase):
         self.assertEqual([False], [row['fits'] for row in self.drifts(3)])
 
         report = self.plan(0, over_booked=True)
-        self.assertEqual([server['id']], [m['server'] for m in report['moves']])
+        self.assertEqual(
+            [server['id']], [move['server'] for move in report['moves']])
         self.carry_out(report)
         self.assertEqual([], self.drifts(0))
 

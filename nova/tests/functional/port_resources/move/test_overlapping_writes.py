@@ -58,7 +58,8 @@ class OverlapTest(moves.MoveTestCase):
 
     def test_a_lost_reply_to_the_undo_frees_nothing_twice(self):
         self.overlap('compute')
-        self.faults.fail(WRITE, faults.TIMEOUT, nth=2, after=True, by='compute')
+        self.faults.fail(
+            WRITE, faults.TIMEOUT, nth=2, after=True, by='compute')
         self.assertAttachFails(
             self.server, self.port(egress=50_000), 400, 'no bandwidth')
 

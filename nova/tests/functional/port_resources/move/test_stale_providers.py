@@ -47,7 +47,8 @@ class StaleProviderTest(moves.MoveTestCase):
         self.conclude()
         self.assertSound(self.kept, self.vf, host='compute2')
         # Too many ways to ask Placement for, so the scheduler packs them.
-        wide = self.boot(*(self.port(9000) for _ in range(11)), host='compute2')
+        wide = self.boot(
+            *(self.port(9000) for _ in range(11)), host='compute2')
         self.assertEqual({NEW: 99_000}, self.booked(wide))
 
     def test_a_revert_leaves_the_provider_that_has_gone_stale(self):
