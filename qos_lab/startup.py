@@ -168,7 +168,7 @@ class Startup:
     def _links_reported(self, admin: rest.User) -> bool:
         if not milestones.reached(self._home, milestones.AGENTS):
             return False
-        agents = admin.neutron.get('/agents')['agents']
+        agents = admin.neutron.get_all('/agents', 'agents')
         synced = [agent for agent in agents if agent['resources_synced']]
         return len(synced) >= _AGENTS_PER_HOST * len(topology.HOSTS)
 

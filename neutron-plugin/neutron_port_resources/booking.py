@@ -156,8 +156,10 @@ class Booking:
             unbound = {
                 change.server for change in self._of_servers
                 if change.server and not change.is_bound}
-            moving = self._compute.moving(
-                by_consumer.keys(), unbound, last_look)
+            hosts = {
+                consumer: changes[0].before.host or changes[0].after.host
+                for consumer, changes in by_consumer.items()}
+            moving = self._compute.moving(hosts, unbound, last_look)
         if moving:
             raise exceptions.ServerMoving(self._ports_of(moving))
 

@@ -110,6 +110,8 @@ def _pin(checkout: project.Project, args: argparse.Namespace) -> None:
 
 def _check(checkout: project.Project, args: argparse.Namespace) -> None:
     """Check that each base's patches apply, and that its manifest holds."""
+    if args.tree:
+        return _check_tree(checkout, args.tree)
     failed = []
     for base in [checkout] if args.base else checkout.bases():
         problems = bases.problems(base)
@@ -120,6 +122,18 @@ def _check(checkout: project.Project, args: argparse.Namespace) -> None:
         raise nova_series.SeriesError(
             'Bring any change of upstream\'s into our modules, then run "make '
             'manifest".')
+
+
+def _check_tree(checkout: project.Project, tree: pathlib.Path) -> None:
+    changes = manifest.differing_functions(checkout, tree)
+    _show(changes.values())
+    if changes:
+        raise nova_series.SeriesError(
+            f'The series relies on the functions above, and {tree} does not '
+            f'have them as nova {checkout.pin.version} does. Review each, or '
+            'give a closer release with --base.')
+    print(f'{tree} has each function that the series relies on as nova '
+          f'{checkout.pin.version} does.')
 
 
 def _manifest(checkout: project.Project, args: argparse.Namespace) -> None:
@@ -216,7 +230,10 @@ def _parser(checkout: project.Project) -> argparse.ArgumentParser:
     command(_regenerate, tree=False)
     command(_pin, tree=False, base=True).add_argument(
         '--upgrade', action='store_true', help='keep none of the old pins')
-    command(_check, tree=False, base=True)
+    command(_check, tree=False, base=True).add_argument(
+        '--tree', type=pathlib.Path, metavar='DIR',
+        help="instead, list the functions that the series relies on and that "
+             "this source of Nova's, such as a package's, has changed")
     command(_manifest, tree=False, base=True).add_argument(
         '--record', action='store_true',
         help='rewrite it, accepting what upstream has changed')

@@ -106,6 +106,24 @@ def changed_functions(
         checkout, 'nova', section, sources.Sources.of(target.files), known)
 
 
+def differing_functions(
+    checkout: project.Project, tree: pathlib.Path,
+) -> dict[str, str]:
+    """Show, by name, the listed functions that a packager's tree changes."""
+    files = _python_files(tree, 'nova') if tree.is_dir() else {}
+    if 'nova/compute/manager.py' not in files:
+        raise nova_series.SeriesError(
+            f"{tree} is not Nova's source: it has no nova/compute/manager.py.")
+    if any(name.startswith('nova/port_resources/') for name in files):
+        raise nova_series.SeriesError(
+            f'{tree} has the series already. Give a tree with only its other '
+            'patches applied.')
+    base = upstream.pristine(checkout)
+    return _changes(
+        checkout, 'nova', _read(checkout)['nova'], sources.Sources.of(files),
+        base.files)
+
+
 def _surveys(checkout: project.Project) -> abc.Iterator[_Survey]:
     base = upstream.pristine(checkout)
     pristine = sources.Sources.of(base.files)

@@ -14,6 +14,7 @@ from neutron_lib.plugins import directory
 from oslo_utils import uuidutils
 import testtools
 
+from neutron_port_resources import compute
 from neutron_port_resources.tests import cloud
 
 EGRESS = 'NET_BW_EGR_KILOBIT_PER_SEC'
@@ -57,7 +58,8 @@ class TestCase(testtools.TestCase):
         self.placement = self.cloud.placement_front
         self.nova = self.cloud.nova_front
         self.servers = []
-        self.addCleanup(self.cloud.server_list.servers.clear)
+        self.addCleanup(self.cloud.server_list.reset)
+        self.patch(compute.Client, '_listing_pause', None)
         self.addCleanup(self.nova.reset)
         self.addCleanup(self.placement.reset)
         self.placement.reset()

@@ -108,6 +108,12 @@ class ServerList:
 
     def __init__(self):
         self.servers = {}
+        # The servers whose cell's database refuses connections, or hangs.
+        self.cut_off = set()
+        self.hangs = False
+
+    def reset(self):
+        self.__init__()
 
     @webob.dec.wsgify
     def __call__(self, request):
@@ -119,12 +125,14 @@ class ServerList:
             return self._show(request.path.removeprefix('/servers/'))
         if request.path != '/servers':
             return webob.Response(status=404)
+        if self.hangs:
+            return webob.Response(status=504)
         query = request.GET.dict_of_lists()
         marker = query.pop('marker', [''])[0]
         servers = self.servers if query.pop('all_tenants', None) else {}
         found = [
             {'id': uuid} for uuid, fields in sorted(servers.items())
-            if uuid > marker and all(
+            if uuid > marker and uuid not in self.cut_off and all(
                 dict(fields, uuid=uuid).get(key) in values
                 for key, values in query.items())]
         body = {'servers': found[:1]}
@@ -137,5 +145,12 @@ class ServerList:
             return webob.Response(status=404, json={'itemNotFound': {
                 'code': 404,
                 'message': f'Instance {uuid} could not be found.'}})
-        return webob.Response(json={'server': {'id': uuid, 'flavor': {
-            'extra_specs': self.servers[uuid].get('extra_specs', {})}}})
+        if uuid in self.cut_off:
+            return webob.Response(status=500, json={'computeFault': {
+                'code': 500, 'message': 'Unexpected API Error.'}})
+        fields = self.servers[uuid]
+        return webob.Response(json={'server': {
+            'id': uuid, 'tenant_id': fields.get('project_id'),
+            'status': fields.get('status', 'ACTIVE'),
+            'OS-EXT-STS:task_state': fields.get('task_state'),
+            'flavor': {'extra_specs': fields.get('extra_specs', {})}}})

@@ -75,3 +75,42 @@ class IsolateTest(base.TestCase):
         for policy in self.policy(2000), None:
             self.assert_accepted(self.set_policy(second, policy))
         self.assert_books(self.server_id, {OUT: 1000})
+
+
+class SilentCellTest(base.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.nova_servers = self.cloud.server_list
+        self.network_id = self.network()
+        self.near, self.near_port = self.bound_port(network=self.network_id)
+        far = self.server('compute2', status='VERIFY_RESIZE')
+        self.far_port = self.attach(
+            far, self.port(self.network_id), host='compute2')
+        self.nova_servers.cut_off.add(far)
+
+    def assert_only_its_servers_are_affected(self):
+        shelved = self.server()
+        self.nova_servers.cut_off.add(shelved)
+        unbound = self.port(device_id=shelved, device_owner='compute:nova')
+        with self.assert_nothing_changes(self.near_port, self.far_port):
+            for reply in (
+                self.set_policy(self.far_port, self.policy(10)),
+                self.set_policy(unbound, self.policy(10)),
+                self.set_network_policy(self.network_id, self.policy(10)),
+            ):
+                self.assert_refused(reply, 'ServiceUnreachable', 503)
+        self.assert_accepted(self.set_policy(self.near_port, self.policy(10)))
+        self.assert_books(self.near, {OUT: 10})
+        self.nova_servers.servers[self.near]['status'] = 'RESIZE'
+        self.assert_refused(
+            self.set_policy(self.near_port, None), 'ServerMoving')
+
+    def test_a_listing_that_leaves_it_out_is_no_proof(self):
+        self.assert_only_its_servers_are_affected()
+
+    def test_a_listing_that_waits_for_it_is_not_tried_again_at_once(self):
+        self.nova_servers.hangs = True
+        self.assert_only_its_servers_are_affected()
+        self.assertEqual(
+            1, [request.path for request in self.nova.requests].count(
+                '/servers'))

@@ -5,6 +5,7 @@ from collections import abc
 import contextlib
 import dataclasses
 import functools
+import operator
 import re
 
 from oslo_db import exception as db_exceptions
@@ -55,6 +56,7 @@ class Cloud:
         # What could not be looked at, in words for the operator.
         self.errors: list[str] = []
         self._agents: dict[tuple[str, ...], stale_links.Agents] = {}
+        self._silent_cells: set[str] = set()
 
     @functools.cached_property
     def placement(self) -> placement_api.Placement:
@@ -87,22 +89,12 @@ class Cloud:
 
     def hosts(self, names: abc.Collection[str] = ()) -> list[Host]:
         """The compute hosts of every cell that answers, or those named."""
-        hosts, is_up = [], servicegroup.API().service_is_up
-        for cell in self._cells():
-            context = self._target(cell)
-            try:
-                services = {
-                    service.host: service for service in
-                    objects.ServiceList.get_by_binary(
-                        context, 'nova-compute', include_disabled=True)}
-            except DATABASE_FAULTS:
-                self.errors.append(
-                    _('The database of cell %s does not answer.') % cell.uuid)
-                continue
-            hosts += [
-                Host(host, context, is_up(service), service.disabled)
-                for host, service in sorted(services.items())
-                if not names or host in names]
+        is_up = servicegroup.API().service_is_up
+        hosts = [
+            Host(service.host, context, is_up(service), service.disabled)
+            for context, services in self._answering(self._cells())
+            for service in sorted(services, key=operator.attrgetter('host'))
+            if not names or service.host in names]
         missing = sorted({*names} - {host.name for host in hosts})
         if missing and not self.errors:
             raise errors.NotFound(
@@ -121,7 +113,10 @@ class Cloud:
                 self.context, server_id)
             if mapping.cell_mapping is None:
                 raise missing
-            context = self._target(mapping.cell_mapping)
+            if not (cells := self._answering([mapping.cell_mapping])):
+                raise exception.NovaException(
+                    _('Server %s is in that cell.') % server_id)
+            [(context, _services)] = cells
             instance = objects.Instance.get_by_uuid(
                 context, server_id, expected_attrs=['flavor'])
         except (exception.InstanceMappingNotFound, exception.InstanceNotFound):
@@ -136,10 +131,11 @@ class Cloud:
         # The database takes a regular expression, whose dialect varies.
         pattern = '^' + re.sub('[^A-Za-z0-9]+', '.+', name_or_id) + '$'
         return _only(_('server'), name_or_id, [
-            server.uuid for cell in self._cells()
+            server.uuid
+            for context, _services in self._answering(self._cells())
             for server in objects.InstanceList.get_by_filters(
-                self._target(cell),
-                {'display_name': pattern, 'deleted': False}, expected_attrs=[])
+                context, {'display_name': pattern, 'deleted': False},
+                expected_attrs=[])
             if server.display_name == name_or_id])
 
     def port(self, name_or_id: str, project_id: str) -> port_demand.Port:
@@ -160,11 +156,29 @@ class Cloud:
         cells = objects.CellMappingList.get_all(self.context)
         return (cell for cell in cells if not cell.is_cell0())
 
-    def _target(
-        self, cell: 'objects.CellMapping',
-    ) -> nova_context.RequestContext:
-        with nova_context.target_cell(self.context, cell) as context:
-            return context
+    def _answering(
+        self, cells: abc.Iterable['objects.CellMapping'],
+    ) -> list[tuple[nova_context.RequestContext, 'objects.ServiceList']]:
+        """A context for each cell that answers, with its compute services.
+
+        Any other is named in the errors, and is not waited for again.
+        """
+        cells = [cell for cell in cells if cell.uuid not in self._silent_cells]
+        answers = nova_context.scatter_gather_cells(
+            self.context, cells, nova_context.CELL_TIMEOUT,
+            objects.ServiceList.get_by_binary, 'nova-compute',
+            include_disabled=True)
+        found = []
+        for cell in cells:
+            if nova_context.is_cell_failure_sentinel(answers[cell.uuid]):
+                self._silent_cells.add(cell.uuid)
+                self.errors.append(
+                    _('The database of cell %s does not answer.') %
+                    cell.identity)
+                continue
+            with nova_context.target_cell(self.context, cell) as context:
+                found.append((context, answers[cell.uuid]))
+        return found
 
 
 def _only(kind: str, name: str, found: abc.Sequence[str]) -> str:

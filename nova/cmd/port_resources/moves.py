@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """``audit``: report the moves that will never end, and have them repaired."""
 
+import collections
 from collections import abc
 import contextlib
 import typing as ty
@@ -28,7 +29,8 @@ class MoveAudit:
         self._cloud = cloud
         self._repair = repair
         self._witnesses = testimony.Witnesses()
-        self._seen: set[str] = set()
+        # By cell, as two have a record of a server that moves between them.
+        self._seen: dict[str, set[str]] = collections.defaultdict(set)
         # In the form of the audit's other rows.
         self.rows: list[dict[str, ty.Any]] = []
         # The servers whose place is not settled, which no other repair may
@@ -42,13 +44,13 @@ class MoveAudit:
             for server_id in sorted(dead_moves.suspects(
                 host.context, self._cloud.placement, host.name,
                 records.nodes_of(host.context, host.name),
-            ).keys() - self._seen):
+            ).keys() - self._seen[host.context.cell_uuid]):
                 self.of_server(host.context, server_id)
 
     def of_server(
         self, context: nova_context.RequestContext, server_id: str,
     ) -> None:
-        self._seen.add(server_id)
+        self._seen[context.cell_uuid].add(server_id)
         judge = dead_moves.Judge(
             context, self._cloud.placement, self._witnesses)
         found = remaining = judge.judge(server_id)

@@ -4,6 +4,7 @@
 from importlib import metadata
 import os
 import pathlib
+import re
 import shutil
 import sys
 import tempfile
@@ -154,13 +155,13 @@ class PackagingTest(unittest.TestCase):
                         dirs_exist_ok=True)
         self.assert_equals_the_wheel(tree)
 
-    def test_an_unpinned_install_from_git_runs_the_demo(self):
+    def test_an_unpinned_install_from_git_runs_the_demo_and_a_test(self):
         repository, home = self.new_folder(), self.new_folder()
         shutil.copytree(self.source, repository, dirs_exist_ok=True)
         helpers.commit_all(repository)
         helpers.run(*UV, 'venv', '--python', sys.executable, 'env', cwd=home)
         helpers.run(*UV, 'pip', 'install', '--python', 'env/bin/python',
-                    f'nova[lab] @ git+{repository.as_uri()}', cwd=home)
+                    f'nova[lab,test] @ git+{repository.as_uri()}', cwd=home)
         shutil.rmtree(repository)
 
         # Not on the path: the commands must find their own environment.
@@ -170,3 +171,11 @@ class PackagingTest(unittest.TestCase):
             commands / 'nova-manage', '--version', cwd=home, env=env)
         self.assertIn(CHECKOUT.pin.version, version.stdout)
         helpers.run(commands / 'qos-lab', 'demo', cwd=home, env=env)
+
+        page = (CHECKOUT.root / 'docs/testing.md').read_text()
+        (home / 'test_example.py').write_text(
+            re.findall(r'(?s)```python\n(.*?)```', page)[0])
+        example = helpers.run(
+            commands / 'python', '-m', 'testtools.run', 'test_example',
+            cwd=home, env=env)
+        self.assertIn('Ran 1 test', example.stdout)

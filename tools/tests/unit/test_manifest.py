@@ -42,6 +42,25 @@ class ManifestTest(hooked.HookedTest):
                 f'{MANAGER}._plug', f'{MANAGER}.attach', f'{API}._unbind',
                 f'{API}.bind')))
 
+    def test_a_packagers_tree_is_compared_with_it(self):
+        tree = self.next_release('unbound', 'unbound')
+        self.assertIn('has each', self.series('check', '--tree', tree))
+
+        tree = self.next_release('unbound', 'backported')
+        output = self.series('check', '--tree', tree, status=1)
+        self.assertIn(f'{API}._unbind (bypassed) has changed', output)
+        self.assertRegex(output, r'\n\+.*backported')
+        self.assertNotIn(MANAGER, output)
+
+    def test_a_tree_that_cannot_be_compared_is_refused(self):
+        patched = self.release('34.0.1', {'nova/port_resources/ids.py': ''})
+        for tree, cause in (
+            (self.folder / 'nowhere', "not Nova's source"),
+            (self.pristine / 'nova', "not Nova's source"),
+            (patched, 'has the series already'),
+        ):
+            self.assert_refused(cause, 'check', '--tree', tree)
+
     def test_it_holds_none_of_upstreams_code(self):
         self.assertRegex(self.path.read_text(),
                          rf'\n{API}._unbind bypassed [0-9a-f]{{16}}\n')

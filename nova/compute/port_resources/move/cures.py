@@ -30,6 +30,10 @@ _SILENCES = {
     testimony.Silence.CANNOT_SAY: _(
         '%(host)s cannot say what guest it has. Upgrade nova-compute '
         'there, and repair again.'),
+    testimony.Silence.OTHER_CELL: _(
+        '%(host)s is in another cell, and no move between cells is repaired. '
+        'Find out whether it has a guest or the current disks before you '
+        'reset or reboot the server.'),
 }
 
 _CONFIRMATION = _(

@@ -177,12 +177,15 @@ class Judge:
     ) -> DeadMove | None:
         instance = history.instance
         move = DeadMove(instance.uuid, Verdict.ALIVE, history)
+        # During a resize between cells, the other cell has the real record.
+        if instance.hidden:
+            return move
         # Each migration costs a request, which a sound move is spared.
         if has_new_task and not (history.active or history.has_failed):
             return None
         holders = self._holders(history.migrations)
         if history.awaits_user:
-            earlier = _oldest_first(history.active, (
+            earlier = move_history.oldest_first(history.active, (
                 each for each in holders if each is not history.last))
             return dataclasses.replace(
                 move, verdict=Verdict.DEFERRED, migrations=earlier,
@@ -196,9 +199,10 @@ class Judge:
         ):
             return None
 
-        answers = self._witnesses.ask(
-            self._context, instance,
-            _hosts_to_ask(history, holders) | its_hosts)
+        hosts = _hosts_to_ask(history, holders) | its_hosts
+        far = hosts & history.hosts_in_other_cells
+        answers = self._witnesses.ask(self._context, instance, hosts - far)
+        answers |= dict.fromkeys(far, testimony.Silence.OTHER_CELL)
         move = dataclasses.replace(move, answers=answers, unused=unused)
         words = move.words
         if any(word.is_working for word in words.values()) or not (
@@ -207,7 +211,8 @@ class Judge:
             return move
 
         # Read again, as a sound move frees its source in its very last step.
-        unsettled = _oldest_first(history.active, self._holders(holders))
+        unsettled = move_history.oldest_first(
+            history.active, self._holders(holders))
         is_astray = bool(
             unsettled or is_unfinished or
             (history.has_failed and self._is_astray(history, words)))
@@ -277,13 +282,6 @@ def node_ids(
         for node in records.nodes_of(context, host)}
 
 
-def _oldest_first(
-    *moves: abc.Iterable['objects.Migration'],
-) -> list['objects.Migration']:
-    by_id = {move.id: move for some in moves for move in some}
-    return [by_id[id_] for id_ in sorted(by_id)]
-
-
 def _hosts_to_ask(
     history: move_history.History,
     holders: abc.Iterable['objects.Migration'],
@@ -312,6 +310,9 @@ def _has_stopped(
     The conductor may have it, or its next step may be waiting in a queue.
     """
     instance = history.instance
+    # The conductor calls for each step of these, and waits this long for one.
+    if any(move.cross_cell_move for move in history.active):
+        return history.is_quiet(CONF.long_rpc_timeout)
     if any(
         answer is testimony.Silence.NO_ANSWER
         for host, answer in answers.items() if host != history.being_evacuated

@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import datetime
 import functools
+import operator
 
 from oslo_utils import timeutils
 
@@ -44,9 +45,17 @@ def migrations(
         return []
     context = copy.copy(context)
     context.read_deleted = 'yes'
-    return sorted(
-        objects.MigrationList.get_by_filters(context, filters),
-        key=lambda migration: migration.id)
+    return oldest_first(objects.MigrationList.get_by_filters(context, filters))
+
+
+def oldest_first(
+    *groups: abc.Iterable['objects.Migration'],
+) -> list['objects.Migration']:
+    moves = {move.id: move for group in groups for move in group}.values()
+    # A resize between cells copies a server's migrations, newest first.
+    if any(move.cross_cell_move for move in moves):
+        return sorted(moves, key=operator.attrgetter('created_at', 'id'))
+    return sorted(moves, key=operator.attrgetter('id'))
 
 
 def has_move_task(instance: 'objects.Instance') -> bool:
@@ -166,6 +175,12 @@ class History:
     @property
     def has_move_task(self) -> bool:
         return has_move_task(self.instance)
+
+    @property
+    def hosts_in_other_cells(self) -> set[str]:
+        return hosts_of(
+            move for move in (*self.active, *self.recent)
+            if move.cross_cell_move) - {self.instance.host}
 
     @property
     def being_evacuated(self) -> str | None:

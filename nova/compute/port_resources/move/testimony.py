@@ -50,6 +50,8 @@ class Silence(enum.Enum):
     NO_ANSWER = enum.auto()
     # The host does not have the call, as with stock Nova.
     CANNOT_SAY = enum.auto()
+    # Neither a compute service nor a cell's conductor can reach it.
+    OTHER_CELL = enum.auto()
 
 
 Answers = abc.Mapping[str, Word | Silence]

@@ -28,6 +28,7 @@ from nova.network.port_resources import journal
 from nova.network.port_resources import server_ports
 from nova.network.port_resources import stale_bindings
 from nova import objects
+from nova.port_resources import demand as port_demand
 from nova.port_resources import move_states
 from nova.port_resources import undo
 from nova.scheduler.client.port_resources import api as placement_api
@@ -95,6 +96,7 @@ class PrepareMoveTask:
         self._restore_cache(server, ports)
         if not is_live:
             self._avoid_stock_hosts_if_unbookable(ports)
+            self._keep_in_cell_if_tied_to_host(ports)
         elif move_request.added_ports(self._request_spec):
             # They would not free the room that is claimed for the port.
             self._avoid_stock_hosts()
@@ -154,6 +156,23 @@ class PrepareMoveTask:
             self._neutron.admin)
         if any(map(finder.groups, ports)):
             self._avoid_stock_hosts()
+
+    def _keep_in_cell_if_tied_to_host(
+        self, ports: server_ports.ServerPorts,
+    ) -> None:
+        """A resize between cells copies each port's profile as it is.
+
+        It misses a port's device only after it has destroyed the guest.
+        The API looks for guarantees, but an attach may have ended since then.
+        """
+        spec = self._request_spec
+        if isinstance(spec, objects.RequestSpec) and (
+            destination := spec.requested_destination
+        ) and any(
+            port.get('binding:vnic_type') in model.VNIC_TYPES_SRIOV or
+            port_demand.PortDemand.from_port(port).mapping for port in ports
+        ):
+            destination.allow_cross_cell_move = False
 
     def _avoid_stock_hosts(self) -> None:
         spec = self._request_spec

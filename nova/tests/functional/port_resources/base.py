@@ -5,6 +5,8 @@ import concurrent.futures
 import copy
 import datetime
 import importlib.util
+import os
+import sysconfig
 import threading
 import time
 from unittest import mock
@@ -45,11 +47,17 @@ class PortResourcesTestCase(
     """
 
     HOSTS = ('compute1',)
+    # The hosts that are not in cell1. Set NUMBER_OF_CELLS too.
+    CELL_OF = {}
     microversion = 'latest'
 
     def setUp(self):
         self.useFixture(speed.SpeedFixture())
         super().setUp()
+        if not os.path.exists(CONF.wsgi.api_paste_config):
+            # Upstream's default suits a checkout. A wheel installs it here.
+            self.flags(group='wsgi', api_paste_config=os.path.join(
+                sysconfig.get_path('data'), 'etc/nova/api-paste.ini'))
         self.flags(track_instance_changes=False, group='filter_scheduler')
         # A restart stands for a kill, which waits for no task.
         if 'manager_shutdown_timeout' in CONF:
@@ -156,7 +164,8 @@ class PortResourcesTestCase(
             return driver.Driver(virtapi, self.hypervisors[host], self.faults)
 
         with mock.patch('nova.virt.driver.load_compute_driver', load):
-            return self.start_service('compute', host=host)
+            return self.start_service(
+                'compute', host=host, cell_name=self.CELL_OF.get(host))
 
     def guest_interfaces(self, host):
         """{server id: {port id: the VF's address, or None}}"""
@@ -179,15 +188,16 @@ class PortResourcesTestCase(
     def set_service_version(self, host, version):
         with self.faults.exempt():
             service = objects.Service.get_by_compute_host(
-                self.cell_context(), host)
+                self.cell_context(host), host)
             service.version = version
             with mock.patch.object(service, '_check_minimum_version'):
                 service.save()
         objects.Service.clear_min_version_cache()
 
-    def cell_context(self):
+    def cell_context(self, host=None):
         context = nova_context.get_admin_context()
-        nova_context.set_target_cell(context, self.cell_mappings['cell1'])
+        nova_context.set_target_cell(
+            context, self.cell_mappings[self.CELL_OF.get(host, 'cell1')])
         return context
 
     # Time
@@ -230,7 +240,7 @@ class PortResourcesTestCase(
             if number:
                 self.advance_time(CONF.port_resources.audit_settle_time + 1)
             for host in hosts or self.computes:
-                context = self.cell_context()
+                context = self.cell_context(host)
                 with self.faults.acting_as('compute'):
                     self.computes[host].manager.port_audit.run(context)
 

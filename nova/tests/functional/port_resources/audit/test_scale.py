@@ -28,7 +28,8 @@ class ScaleTest(drift.DriftTestCase):
             requests = seams.count('neutron'), seams.count('placement')
             # The host has 7 providers. The others find them and any disk pool,
             # look for dead moves and shrunken links, and make a spot check.
-            self.assertEqual((math.ceil(size / 4) + 1, 7 + 6), requests)
+            # Neutron is also asked for a proof, and for the agents.
+            self.assertEqual((math.ceil(size / 4) + 2, 7 + 6), requests)
             self.assertEqual([], self.writes(calls))
             self.assertNotIn('Port resource drift', self.stdlog.logger.output)
 

@@ -26,4 +26,9 @@ class PlanScaleTest(DrainTestCase):
             report = self.report(0, 'plan', drain='compute1')
         self.assertEqual(3, len(report['moves']))
         # The other two are for the whole cloud, and for the usable hosts.
-        self.assertEqual(3 + 2, len(calls))
+        self.assertEqual(
+            3 + 2, sum('candidates' in call.action for call in calls))
+        # Each destination's providers are named once.
+        self.assertEqual(
+            3 + 2 + len({move['destination'] for move in report['moves']}),
+            len(calls))
