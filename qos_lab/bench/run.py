@@ -22,6 +22,7 @@ from qos_lab.bench import workload
 
 _Samples = dict[tuple[str, str], list[workload.Sample]]
 
+_NO_WAIT = 'nova:port_resources.wait_for_vif_plugged=false'
 # OVN works in the background.
 _SETTLE_SECONDS = 10
 
@@ -90,8 +91,14 @@ def _options(
     base_port = asked.base_port
     if base_port:
         base_port += number * topology.PORT_SPAN // 2
+    # Stock Nova never waits for the wiring. A later setting overrides this.
+    like_stock = [] if number else [_NO_WAIT]
     return dataclasses.replace(
-        asked, base_port=base_port, nova_python=python, stock_neutron=True
+        asked,
+        base_port=base_port,
+        nova_python=python,
+        stock_neutron=True,
+        settings=(*like_stock, *asked.settings),
     )
 
 

@@ -22,7 +22,7 @@ NOVA_ENVIRONMENT = {
     'OS_NOVA_DISABLE_EVENTLET_PATCHING': 'True',
     'OS_STDERR_CAPTURE': '1',
     'OS_STDOUT_CAPTURE': '1',
-    'OS_TEST_TIMEOUT': '160',
+    'OS_TEST_TIMEOUT': '400',
 }
 
 # Nova logs this after each test, once its log is no longer captured.

@@ -147,8 +147,8 @@ class PortResourcesCommands:
 
 def refuse_stray_arguments() -> None:
     """nova-manage would pass them to a command in place of its options."""
-    category = CONF.category
-    if category.name == 'port_resources' and category.action_args:
+    category = getattr(CONF, 'category', None)
+    if category and category.name == 'port_resources' and category.action_args:
         output.say(_('The argument %r is one too many. See --help.') %
                    category.action_args[0])
         sys.exit(WRONG_ARGUMENTS)

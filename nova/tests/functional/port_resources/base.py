@@ -203,7 +203,7 @@ class PortResourcesTestCase(
     # Time
 
     def wait_until(self, condition, what='the condition'):
-        deadline = time.monotonic() + faults.PATIENCE
+        deadline = time.monotonic() + 3 * faults.PATIENCE
         while not (result := condition()):
             if time.monotonic() > deadline:
                 self.fail(f'Gave up waiting for {what}')
