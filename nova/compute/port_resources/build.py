@@ -80,9 +80,8 @@ class Builds:
 
     def network_api(self, instance: 'objects.Instance') -> neutron.API:
         """The API with which to allocate or deallocate its networks."""
-        build = self._builds.get(instance)
-        if build and build.keeps_ports:
-            return _AdoptingAPI(self._host, instance, build)
+        if instance in self._builds and self._builds[instance].keeps_ports:
+            return _AdoptingAPI(self._host, instance, self._builds[instance])
         return self._host.network_api
 
 
