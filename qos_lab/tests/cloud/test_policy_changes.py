@@ -3,6 +3,7 @@
 
 import time
 
+from qos_lab import options
 from qos_lab.tests.cloud import base
 
 # Neutron sends its events to Nova in batches.
@@ -64,19 +65,14 @@ class PolicyChangeTest(base.LabTestCase):
         self.assertEqual([2000], list(c.booked(server).values()))
         self.assert_books_balance(within=20)
 
-    def test_a_guarantee_on_a_tunnel_is_listed_and_blocks_no_move(self):
+    def test_a_guarantee_on_a_tunnel_is_refused(self):
         c = self.cloud
         port = c.create_port(c.create_network(None))
-        server = c.create_server([port])
-        c.set_policy(port, c.create_policy(1000, kpps=10))
-        c.act(server, 'migrate', status='VERIFY_RESIZE')
-        c.act(server, 'confirmResize')
-        c.act(server, 'shelve', status='SHELVED_OFFLOADED')
-        c.act(server, 'unshelve')
-        self.assert_books_balance(within=20)
-        audit = c.nova_manage('port_resources', 'audit')
-        self.assertEqual(0, audit.returncode, audit.stdout)
-        self.assertRegex(audit.stdout, f'(?s)cannot be booked.*{port}')
+        c.create_server([port])
+        self.assertIn(
+            'GuaranteeNotBookable',
+            self.assert_refused(409, c.set_policy, port, c.create_policy(10)),
+        )
 
     def test_deleting_a_port_frees_what_its_networks_policy_booked(self):
         c = self.cloud
@@ -93,3 +89,23 @@ class PolicyChangeTest(base.LabTestCase):
         c.admin.neutron.delete(f'/ports/{port}')
         self.assert_books_balance(within=20)
         self.assertEqual({}, c.booked(server))
+
+
+class AllowedTest(base.LabTestCase):
+    OPTIONS = options.Options(
+        settings=['neutron:port_resources.unbookable_guarantees=allow']
+    )
+
+    def test_a_guarantee_on_a_tunnel_is_listed_and_blocks_no_move(self):
+        c = self.cloud
+        port = c.create_port(c.create_network(None))
+        server = c.create_server([port])
+        c.set_policy(port, c.create_policy(1000, kpps=10))
+        c.act(server, 'migrate', status='VERIFY_RESIZE')
+        c.act(server, 'confirmResize')
+        c.act(server, 'shelve', status='SHELVED_OFFLOADED')
+        c.act(server, 'unshelve')
+        self.assert_books_balance(within=20)
+        audit = c.nova_manage('port_resources', 'audit')
+        self.assertEqual(0, audit.returncode, audit.stdout)
+        self.assertRegex(audit.stdout, f'(?s)cannot be booked.*{port}')
