@@ -30,7 +30,7 @@ class MoveAudit:
         self._repair = repair
         self._witnesses = testimony.Witnesses()
         # By cell, as two have a record of a server that moves between them.
-        self._seen: dict[str, set[str]] = collections.defaultdict(set)
+        self._seen: dict[object, set[str]] = collections.defaultdict(set)
         # In the form of the audit's other rows.
         self.rows: list[dict[str, ty.Any]] = []
         # The servers whose place is not settled, which no other repair may
