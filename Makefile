@@ -75,7 +75,7 @@ constraints: ## Pin the newest versions; UPGRADE= keeps the pins that fit
 
 clean: ## Remove the environments and the staged tree
 	rm -rf .venv .venv-* .tox dist $(addprefix build/,$(BASES) base \
-		downloads layers results stage trial upstream)
+		deb downloads layers results stage trial upstream)
 
 $(CREATED):
 	$(UV) venv --quiet --clear --python $(PYTHON) $(VENV)

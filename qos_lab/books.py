@@ -70,8 +70,9 @@ class Snapshot:
             for m in migrations
             if m['migration_type'] == moves.LIVE
         } - {m['instance_uuid'] for m in under_way}
-        simulated = () if home.load().real else topology.HOSTS
-        real = [host for host in topology.HOSTS if host not in simulated]
+        state = home.load()
+        real = state.hosts if state.real else ()
+        simulated = () if state.real else state.hosts
         return cls(
             servers,
             ports,

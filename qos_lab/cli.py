@@ -12,6 +12,7 @@ import types
 
 import prettytable
 
+from qos_lab import commands as lab_commands
 from qos_lab import errors
 from qos_lab import lab
 from qos_lab import options
@@ -56,6 +57,8 @@ def _options(args: argparse.Namespace) -> options.Options:
         ),
         real=args.real,
         unified_limits=args.unified_limits,
+        cells=args.cells,
+        neutron_servers=args.neutron_servers,
     )
 
 
@@ -94,7 +97,8 @@ def _status(args: argparse.Namespace) -> int:
     table = prettytable.PrettyTable(['Service', 'State', 'PID', 'URL'])
     table.align = 'l'
     for name, pid in pids.items():
-        url = state.url(name) if name in topology.SERVICES else ''
+        is_api = name in lab_commands.apis(state)
+        url = state.url(name.partition('-')[0]) if is_api else ''
         table.add_row([name, 'up' if pid else 'down', pid or '', url])
     _say(table.get_string())
     dead = [name for name, pid in pids.items() if not pid]
@@ -188,6 +192,19 @@ def _add_start_options(parser: argparse.ArgumentParser) -> None:
         '--transport-url',
         metavar='URL',
         help='and on this RabbitMQ, as in rabbit://guest:guest@127.0.0.1:5672/',
+    )
+    parser.add_argument(
+        '--cells',
+        type=int,
+        metavar='N',
+        help='with those URLs, 2 adds a cell with two more hosts',
+    )
+    parser.add_argument(
+        '--neutron-servers',
+        type=int,
+        default=1,
+        metavar='N',
+        help="with those URLs, run this many of Neutron's API processes",
     )
     parser.add_argument(
         '--compute-python',

@@ -13,23 +13,43 @@ from qos_lab.real import parts
 
 WATCHDOG = 'watchdog'
 AGENTS = 'neutron-agents'
-COMPUTES = {f'nova-{host}': host for host in topology.HOSTS}
+COMPUTES = {f'nova-{host}': host for host in topology.ALL_HOSTS}
+CELL_CONDUCTORS = {f'nova-conductor-{cell}': cell for cell in topology.CELLS}
 
-# In the plain lab, these are threads of the API processes.
-WORKERS = (
-    'neutron-rpc-server',
-    AGENTS,
-    'nova-conductor',
-    'nova-scheduler',
-    *COMPUTES,
-)
+
+def apis(state: folder.State) -> list[str]:
+    return [*topology.SERVICES, *state.neutron_servers[1:]]
+
+
+def computes(state: folder.State) -> list[str]:
+    return [name for name, host in COMPUTES.items() if host in state.hosts]
+
+
+def conductors(state: folder.State) -> list[str]:
+    """The first is the super conductor, if the cells have their own."""
+    cells = state.separate_cells
+    return [
+        'nova-conductor',
+        *(name for name, cell in CELL_CONDUCTORS.items() if cell in cells),
+    ]
+
+
+def workers(state: folder.State) -> list[str]:
+    """In the plain lab, these are threads of the API processes."""
+    if not state.distributed:
+        return []
+    return [
+        'neutron-rpc-server',
+        *([] if state.real else [AGENTS]),
+        *conductors(state),
+        'nova-scheduler',
+        *computes(state),
+    ]
 
 
 def names(state: folder.State) -> list[str]:
-    if state.real:
-        workers = (name for name in WORKERS if name != AGENTS)
-        return [*layout.PROCESSES, *topology.SERVICES, *workers]
-    return [*topology.SERVICES, *(WORKERS if state.distributed else ())]
+    real = layout.PROCESSES if state.real else ()
+    return [*real, *apis(state), *workers(state)]
 
 
 def command(home: folder.Folder, state: folder.State, name: str) -> list[str]:
@@ -51,11 +71,13 @@ def _service_command(
     python = sys.executable
     if service == 'nova':
         python = state.options.python_for(COMPUTES.get(name)) or python
-    if name not in WORKERS or name == AGENTS:
+    if name in apis(state) or name == AGENTS:
         return [python, '-m', 'qos_lab.services', name, str(home.root)]
     program, config = name, service
     if name in COMPUTES:
         program, config = 'nova-compute', name
+    elif name in CELL_CONDUCTORS:
+        program, config = 'nova-conductor', name
     return [
         processes.console_script(python, program),
         '--config-file',

@@ -11,7 +11,6 @@ import pathlib
 
 from qos_lab import files
 from qos_lab import folder
-from qos_lab import topology
 
 # libvirt's driver gives a set-aside folder the same ending.
 _ASIDE = '_resize'
@@ -43,7 +42,7 @@ class Store:
     def copies(self, server: str) -> list[Disk]:
         found = (
             self.get(server, host, set_aside)
-            for host in topology.HOSTS
+            for host in self._home.host_names()
             for set_aside in (False, True)
         )
         return [disk for disk in found if disk]

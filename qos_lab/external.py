@@ -7,6 +7,7 @@ No message from here shows a URL, because a URL may hold a password.
 from collections import abc
 import contextlib
 import os
+import subprocess
 import urllib.parse
 
 import amqp
@@ -16,16 +17,9 @@ from qos_lab import errors
 from qos_lab import folder
 
 AMQP_PORT = 5672
-DATABASES = (
-    'keystone',
-    'placement',
-    'glance',
-    'neutron',
-    'nova_api',
-    'nova_cell0',
-    'nova_cell1',
-)
 
+_SERVICE_DATABASES = ('keystone', 'placement', 'glance', 'neutron', 'nova_api')
+_LOCAL_HOSTS = ('127.0.0.1', 'localhost', '::1')
 _CONNECT_TIMEOUT = 10
 _DATABASE_SOCKET = '/run/mysqld/mysqld.sock'
 
@@ -43,9 +37,11 @@ def check(state: folder.State) -> None:
     """Make sure that both servers let us in, and still have our data."""
     with _database_server(state) as connection:
         present = set(connection.exec_driver_sql('SHOW DATABASES').scalars())
-    with _broker(state):
+    with _broker(str(state.transport_url)):
         pass
-    missing = {state.private_name(name) for name in DATABASES} - present
+    missing = set(_databases(state)) - present
+    if state.separate_cells:
+        _rabbitmqctl(state, 'list_vhosts')
     if state.initialised and missing:
         raise errors.LabError(
             f"the database server lacks this lab's {min(missing)}; give the "
@@ -55,22 +51,35 @@ def check(state: folder.State) -> None:
 
 def create(state: folder.State) -> None:
     with _database_server(state) as connection:
-        for name in DATABASES:
+        for name in _databases(state):
             connection.exec_driver_sql(
-                f'CREATE DATABASE {state.private_name(name)} '
-                f'CHARACTER SET utf8'
+                f'CREATE DATABASE {name} CHARACTER SET utf8'
             )
+
+
+def create_cell_queues(state: folder.State) -> None:
+    """Give each separate cell a virtual host, unless it has one."""
+    user = _broker_user(str(state.transport_url))
+    for cell in state.separate_cells:
+        name = state.private_name(cell)
+        _rabbitmqctl(state, 'add_vhost', name)
+        _rabbitmqctl(
+            state, 'set_permissions', '-p', name, '--', user, '.*', '.*', '.*'
+        )
+        with _broker(state.cell_transport_url(cell)):
+            pass
 
 
 def purge(home: folder.Folder, state: folder.State) -> None:
     with _database_server(state) as connection:
-        for name in DATABASES:
-            connection.exec_driver_sql(
-                f'DROP DATABASE IF EXISTS {state.private_name(name)}'
-            )
+        for name in _databases(state):
+            connection.exec_driver_sql(f'DROP DATABASE IF EXISTS {name}')
+    for name in map(state.private_name, state.separate_cells):
+        if name in _rabbitmqctl(state, 'list_vhosts').split():
+            _rabbitmqctl(state, 'delete_vhost', name)
     if not home.broker_names.exists():
         return
-    with _broker(state) as channel:
+    with _broker(str(state.transport_url)) as channel:
         delete = {
             'queue': channel.queue_delete,
             'exchange': channel.exchange_delete,
@@ -79,6 +88,41 @@ def purge(home: folder.Folder, state: folder.State) -> None:
             kind, _, name = line.partition(' ')
             delete[kind](name)
     home.broker_names.unlink()
+
+
+def _databases(state: folder.State) -> list[str]:
+    cells = (f'nova_{cell}' for cell in ('cell0', *state.cells))
+    return list(map(state.private_name, (*_SERVICE_DATABASES, *cells)))
+
+
+def _rabbitmqctl(state: folder.State, *arguments: str) -> str:
+    """AMQP itself cannot make or delete a virtual host."""
+    need = (
+        '--cells gives each cell a virtual host, so the broker must be on '
+        'this machine, and you must be allowed to run rabbitmqctl'
+    )
+    broker = urllib.parse.urlsplit(str(state.transport_url))
+    if broker.hostname not in _LOCAL_HOSTS:
+        raise errors.LabError(need)
+    try:
+        done = subprocess.run(
+            ['rabbitmqctl', '--quiet', *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors='replace',
+            timeout=120,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise errors.LabError(f'{need}: {error}') from None
+    if done.returncode:
+        said = (done.stderr or done.stdout).strip().partition('\n')[0]
+        raise errors.LabError(f'{need}: {said}')
+    return done.stdout
+
+
+def _broker_user(url: str) -> str:
+    return urllib.parse.unquote(urllib.parse.urlsplit(url).username or 'guest')
 
 
 def _refusal(what: str, url: str, error: BaseException) -> errors.LabError:
@@ -104,12 +148,11 @@ def _database_server(
 
 
 @contextlib.contextmanager
-def _broker(state: folder.State) -> abc.Iterator[amqp.Channel]:
-    url = str(state.transport_url)
+def _broker(url: str) -> abc.Iterator[amqp.Channel]:
     parts = urllib.parse.urlsplit(url)
     connection = amqp.Connection(
         f'{parts.hostname}:{parts.port or AMQP_PORT}',
-        userid=urllib.parse.unquote(parts.username or 'guest'),
+        userid=_broker_user(url),
         password=urllib.parse.unquote(parts.password or 'guest'),
         virtual_host=urllib.parse.unquote(parts.path[1:]) or '/',
         connect_timeout=_CONNECT_TIMEOUT,

@@ -1,11 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 """The folder in which a lab keeps everything, and its record of itself."""
 
+from collections import abc
 import dataclasses
 import os
 import pathlib
 import secrets
 import shutil
+import urllib.parse
 import uuid
 
 from qos_lab import errors
@@ -31,6 +33,7 @@ class State:
     initialised: bool = False
     database_url: str | None = dataclasses.field(default=None, repr=False)
     transport_url: str | None = dataclasses.field(default=None, repr=False)
+    cell_count: int = 1
 
     @classmethod
     def new(cls, base_port: int, asked: lab_options.Options) -> 'State':
@@ -44,6 +47,28 @@ class State:
     @property
     def real(self) -> bool:
         return self.options.real
+
+    @property
+    def cells(self) -> tuple[str, ...]:
+        return tuple(topology.CELLS)[: self.cell_count]
+
+    @property
+    def separate_cells(self) -> tuple[str, ...]:
+        """Name the cells that have a queue and a conductor of their own."""
+        return self.cells if self.cell_count > 1 else ()
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return tuple(h for cell in self.cells for h in topology.CELLS[cell])
+
+    @property
+    def neutron_servers(self) -> tuple[str, ...]:
+        return topology.NEUTRON_SERVERS[: self.options.neutron_servers]
+
+    def cell_transport_url(self, cell: str) -> str:
+        """Give the URL of a separate cell's virtual host on the broker."""
+        broker = urllib.parse.urlsplit(str(self.transport_url))
+        return broker._replace(path=f'/{self.private_name(cell)}').geturl()
 
     def private_name(self, name: str) -> str:
         """Name a database or a queue so that no other lab has it."""
@@ -92,6 +117,9 @@ class Folder:
     def volumes(self, host: str) -> pathlib.Path:
         return self.hosts / host / 'volumes'
 
+    def host_names(self) -> list[str]:
+        return [h for h in topology.ALL_HOSTS if (self.hosts / h).is_dir()]
+
     def is_lab(self) -> bool:
         return self.state_file.is_file()
 
@@ -117,10 +145,10 @@ class Folder:
                 f'empty or new --dir'
             )
 
-    def make_layout(self) -> None:
+    def make_layout(self, hosts: abc.Iterable[str] = topology.HOSTS) -> None:
         for path in (self.etc, self.log, self.run, self.data, self.hosts):
             path.mkdir(mode=0o700, exist_ok=True)
-        for host in topology.HOSTS:
+        for host in hosts:
             for place in (self.guests, self.plugs, self.disks, self.volumes):
                 place(host).mkdir(parents=True, exist_ok=True)
 

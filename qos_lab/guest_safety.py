@@ -8,7 +8,6 @@ from qos_lab import disks
 from qos_lab import folder
 from qos_lab import guests
 from qos_lab import rest
-from qos_lab import topology
 from qos_lab import volumes
 
 # In these states Nova has been asked to throw the disk away.
@@ -34,7 +33,10 @@ class Storage:
         store = disks.Store(home)
         return cls(
             [disk for each in servers for disk in store.copies(each['id'])],
-            {h: volumes.Store(home.volumes(h)).all() for h in topology.HOSTS},
+            {
+                host: volumes.Store(home.volumes(host)).all()
+                for host in home.host_names()
+            },
         )
 
 

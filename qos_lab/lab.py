@@ -21,7 +21,6 @@ from qos_lab import preflight
 from qos_lab import processes
 from qos_lab import service_config
 from qos_lab import startup
-from qos_lab import topology
 from qos_lab.real import parts
 
 
@@ -63,7 +62,7 @@ class Lab:
             dead = [name for name, pid in pids.items() if not pid]
             settled = milestones.reached(self.folder, milestones.READY)
             if settled and not dead:
-                plain = options.Options(real=asked.real)
+                plain = options.Options(real=asked.real, cells=asked.cells)
                 self._already_up(state == stored or asked == plain)
             elif settled and state == stored and any(pids.values()):
                 self._start(state, dead)
@@ -115,13 +114,14 @@ class Lab:
         if state.distributed:
             external.check(state)
         self._processes.stop(self._processes.running())
-        preflight.check_ports(state.base_port, topology.SERVICES)
+        preflight.check_ports(state, commands.apis(state))
         if stored and not stored.initialised:
             self._purge(stored)
         self.folder.save(state)
         if state.distributed and not state.initialised:
             external.create(state)
-        self.folder.make_layout()
+        external.create_cell_queues(state)
+        self.folder.make_layout(state.hosts)
         if state.real:
             parts.Unpacked.in_cache().lend_to(self.folder)
         milestones.clear(self.folder)
@@ -131,7 +131,7 @@ class Lab:
         self._start(state, commands.names(state))
 
     def _start(self, state: folder.State, names: list[str]) -> None:
-        preflight.check_ports(state.base_port, names)
+        preflight.check_ports(state, names)
         start = startup.Startup(
             self.folder, state, self._processes, self._progress
         )
@@ -173,7 +173,7 @@ def _is_real(state: folder.State) -> bool:
 def _next_state(
     stored: folder.State | None, asked: options.Options
 ) -> folder.State:
-    """Remember the port, the URLs and ``real``, and no other option."""
+    """Remember the port, the URLs, the cells and ``real``, and no more."""
     old = stored or folder.State.new(
         asked.base_port or preflight.free_base_port(), asked
     )
@@ -187,6 +187,11 @@ def _next_state(
             'this lab has simulated hosts; choose another --dir, or start '
             'anew with "qos-lab down --purge"'
         )
+    if old.initialised and asked.cells not in (None, old.cell_count):
+        raise errors.LabError(
+            f'this lab was made with --cells {old.cell_count}; choose another '
+            f'--dir, or start anew with "qos-lab down --purge"'
+        )
     if asked.real and not (old.initialised or asked.database_url):
         database_url, transport_url = external.local_urls()
         asked = dataclasses.replace(
@@ -199,19 +204,37 @@ def _next_state(
         base_port=asked.base_port or old.base_port,
         database_url=urls.database_url,
         transport_url=urls.transport_url,
+        cell_count=old.cell_count if old.initialised else asked.cells or 1,
         options=dataclasses.replace(
             asked,
             base_port=None,
             database_url=None,
             transport_url=None,
+            cells=None,
             real=asked.real or _is_real(old),
         ),
     )
-    if asked.compute_pythons and not state.distributed:
-        raise errors.LabError(
-            '--compute-python needs --database-url and --transport-url'
-        )
+    _check_combination(state)
     return state
+
+
+def _check_combination(state: folder.State) -> None:
+    several = {
+        '--cells': state.cell_count > 1,
+        '--neutron-servers': state.options.neutron_servers > 1,
+    }
+    apart = {**several, '--compute-python': state.options.compute_pythons}
+    for option in filter(apart.get, apart):
+        if not state.distributed:
+            raise errors.LabError(
+                f'{option} needs --database-url and --transport-url'
+            )
+        if state.real and option in several:
+            raise errors.LabError(f'{option} does not work with --real')
+    for host in state.options.compute_pythons.keys() - set(state.hosts):
+        raise errors.LabError(
+            f'--compute-python names {host}, which needs --cells 2'
+        )
 
 
 @contextlib.contextmanager

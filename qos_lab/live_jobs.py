@@ -12,7 +12,6 @@ from qos_lab import faults
 from qos_lab import folder
 from qos_lab import guests
 from qos_lab import host_lock
-from qos_lab import topology
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Jobs:
         self._lock = host_lock.of(home)
         self._disks = disks.Store(home)
         self._guests = {
-            host: guests.Store(home.guests(host)) for host in topology.HOSTS
+            host: guests.Store(home.guests(host)) for host in home.host_names()
         }
         self._running: list[Job] = []
         self._read_at = 0.0

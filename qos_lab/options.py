@@ -61,6 +61,8 @@ class Options:
     compute_pythons: dict[str, str] = dataclasses.field(default_factory=dict)
     real: bool = False
     unified_limits: bool = False
+    cells: int | None = None
+    neutron_servers: int = 1
 
     def __post_init__(self) -> None:
         object.__setattr__(self, 'settings', tuple(self.settings))
@@ -79,11 +81,24 @@ class Options:
             raise errors.LabError(
                 '--database-url and --transport-url go together'
             )
-        for host in self.compute_pythons.keys() - set(topology.HOSTS):
+        for host in self.compute_pythons.keys() - set(topology.ALL_HOSTS):
             raise errors.LabError(
                 f'--compute-python names the unknown host {host!r}; choose '
-                f'from {", ".join(topology.HOSTS)}'
+                f'from {", ".join(topology.HOSTS)}, or from '
+                f'{", ".join(topology.CELLS["cell2"])} with --cells 2'
             )
+        for option, count, most in (
+            ('--cells', self.cells, len(topology.CELLS)),
+            (
+                '--neutron-servers',
+                self.neutron_servers,
+                len(topology.NEUTRON_SERVERS),
+            ),
+        ):
+            if count is not None and not 1 <= count <= most:
+                raise errors.LabError(
+                    f'{option} must be from 1 to {most}, not {count}'
+                )
 
     def python_for(self, host: str | None) -> str | None:
         """Give the Python for one compute, or for the rest of Nova."""

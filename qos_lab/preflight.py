@@ -10,6 +10,7 @@ import socket
 import subprocess
 
 from qos_lab import errors
+from qos_lab import folder
 from qos_lab import topology
 
 # Below the range from which Linux takes the ports of outgoing connections.
@@ -40,11 +41,21 @@ def free_base_port() -> int:
     raise errors.LabError('found no free ports; give --base-port')
 
 
-def check_ports(base_port: int, names: abc.Collection[str]) -> None:
-    for service in topology.LISTENERS:
-        if service.partition('-')[0] not in names:
-            continue
-        port = topology.port(base_port, service)
+def check_ports(state: folder.State, names: abc.Collection[str]) -> None:
+    """Check the ports of the processes that are about to start."""
+    needed = {
+        service: topology.port(state.base_port, service)
+        for service in topology.LISTENERS
+        if service.partition('-')[0] in names
+    }
+    if len(neutrons := set(state.neutron_servers)) > 1:
+        if not neutrons <= set(names):
+            needed.pop('neutron', None)  # Another one listens there.
+        for name in neutrons.intersection(names):
+            needed[f'the server {name}'] = topology.own_port(
+                state.base_port, name
+            )
+    for service, port in needed.items():
         if not _is_free(port):
             raise errors.LabError(
                 f'port {port} on {topology.ADDRESS}, which {service} needs, '

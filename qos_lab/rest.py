@@ -10,6 +10,7 @@ import requests
 
 from qos_lab import errors
 from qos_lab import folder
+from qos_lab import topology
 
 Json = dict[str, ty.Any]
 
@@ -52,6 +53,11 @@ class Api:
         self._session = session
         self._service = service
         self._url = url + _PREFIXES.get(service, '')
+
+    def on_port(self, port: int) -> 'Api':
+        """Reach one of several processes that serve this API."""
+        url = f'http://{topology.ADDRESS}:{port}'
+        return Api(self._session, self._service, url)
 
     def request(
         self, method: str, path: str, **kwargs: ty.Any

@@ -206,7 +206,7 @@ def shared_disk(admin: rest.User, state: folder.State) -> None:
         stocked['inventories'] = {'DISK_GB': {'total': topology.HOST_DISK_GB}}
         placement.put(f'{pool}/inventories', stocked)
     _add(placement, pool, 'traits', 'MISC_SHARES_VIA_AGGREGATE')
-    hosts = [_provider(placement, state, host) for host in topology.HOSTS]
+    hosts = [_provider(placement, state, host) for host in state.hosts]
     for provider in (pool, *hosts):
         _add(placement, provider, 'aggregates', state.stable_uuid('pool'))
 

@@ -87,10 +87,26 @@ def write_all(home: folder.Folder, state: folder.State) -> None:
         )
         files.write(home.config_file(service), ini.render(sections))
         if service == 'nova':
-            _write_computes(home, state, sections)
+            _write_cells(home, state, sections)
+        elif service == 'neutron':
+            _write_other_neutrons(home, state, sections)
 
 
-def _write_computes(
+def _write_other_neutrons(
+    home: folder.Folder, state: folder.State, neutron: ini.Sections
+) -> None:
+    """Each is on a controller of its own, so they share no lock."""
+    for number, name in enumerate(state.neutron_servers[1:], 2):
+        own: ini.Sections = {
+            'DEFAULT': {'host': f'controller{number}'},
+            'oslo_concurrency': {'lock_path': home.run / f'locks-{name}'},
+        }
+        files.write(
+            home.config_file(name), ini.render(ini.merge(neutron, own))
+        )
+
+
+def _write_cells(
     home: folder.Folder, state: folder.State, nova: ini.Sections
 ) -> None:
     # A compute that restarts insists on this file. Where both share one
@@ -98,25 +114,54 @@ def _write_computes(
     files.write(home.data / 'compute_id', state.stable_uuid(topology.HOSTS[0]))
     if not state.distributed:
         return
+    for name, cell in commands.CELL_CONDUCTORS.items():
+        in_cell = nova
+        if cell in state.separate_cells:
+            in_cell = _without_api_level(home, state, nova, cell)
+            files.write(home.config_file(name), ini.render(in_cell))
+        for host in set(topology.CELLS[cell]) & set(state.hosts):
+            _write_compute(home, state, in_cell, host)
+
+
+def _without_api_level(
+    home: folder.Folder, state: folder.State, nova: ini.Sections, cell: str
+) -> ini.Sections:
+    """A separate cell reaches neither the API's database nor its queue."""
+    database = database_url(home, state, f'nova_{cell}')
+    return ini.merge(
+        {name: nova[name] for name in nova if name != 'api_database'},
+        {
+            'DEFAULT': {
+                'host': cell,
+                'transport_url': _literal(state.cell_transport_url(cell)),
+            },
+            'database': {'connection': _literal(database)},
+            'workarounds': {'disable_group_policy_check_upcall': True},
+        },
+    )
+
+
+def _write_compute(
+    home: folder.Folder, state: folder.State, nova: ini.Sections, host: str
+) -> None:
     shared = {
         name: section
         for name, section in nova.items()
         if name not in _CONTROLLER_SECTIONS
     }
-    for name, host in commands.COMPUTES.items():
-        own = home.hosts / host
-        files.write(own / 'compute_id', state.stable_uuid(host))
-        local: ini.Sections = {
-            'DEFAULT': {'host': host, 'state_path': own},
-            'oslo_concurrency': {'lock_path': own / 'locks'},
-        }
-        if state.real:
-            broker = _literal(relay.transport_url_in_host(state))
-            local['DEFAULT']['transport_url'] = broker
-            local = ini.merge(local, real_config.compute(state, host))
-        files.write(
-            home.config_file(name), ini.render(ini.merge(shared, local))
-        )
+    own = home.hosts / host
+    files.write(own / 'compute_id', state.stable_uuid(host))
+    local: ini.Sections = {
+        'DEFAULT': {'host': host, 'state_path': own},
+        'oslo_concurrency': {'lock_path': own / 'locks'},
+    }
+    if state.real:
+        broker = _literal(relay.transport_url_in_host(state))
+        local['DEFAULT']['transport_url'] = broker
+        local = ini.merge(local, real_config.compute(state, host))
+    files.write(
+        home.config_file(f'nova-{host}'), ini.render(ini.merge(shared, local))
+    )
 
 
 class _Writer:
@@ -247,6 +292,10 @@ class _Writer:
         }
         if self._state.distributed:
             sections['conductor'] = sections['scheduler'] = {'workers': 1}
+        if self._state.separate_cells:
+            sections['database'] = self._database('nova_cell0')
+            # A cell's hosts cannot reach the scheduler.
+            sections['filter_scheduler']['track_instance_changes'] = False
         if self._state.options.shared_storage:
             sections['port_resources'] = {'use_shared_disk_provider': True}
         if self._state.options.unified_limits:

@@ -57,7 +57,7 @@ class Startup:
                 self._processes.start(commands.WATCHDOG, watchdog)
             if self._state.real:
                 self._start_real_parts()
-            self._launch(topology.SERVICES)
+            self._launch(commands.apis(self._state))
             with contextlib.closing(rest.User(self._state, 'admin')) as admin:
                 self._prepare_identity(admin)
                 self._prepare_cloud(admin)
@@ -120,7 +120,8 @@ class Startup:
             guest_image.upload(admin, self._home, self._image)
         elif self._first:
             seed.image(admin, self._image)
-        self._wait_for_service('neutron')
+        for name in self._state.neutron_servers:
+            self._wait_for_service(name)
         if self._first and self._state.real:
             seed.default_security_rules(admin)
         if self._first:
@@ -133,7 +134,7 @@ class Startup:
     def _start_workers(self, admin: rest.User) -> None:
         now = datetime.datetime.now(datetime.timezone.utc)
         since = now.replace(tzinfo=None)
-        for name in self._launch(commands.WORKERS):
+        for name in self._launch(commands.workers(self._state)):
             if name.startswith('nova-'):
                 reported = functools.partial(_reported, admin, name, since)
                 self._wait_for(name, reported, interval=1)
@@ -158,7 +159,8 @@ class Startup:
             self._wait_for('neutron', announcer.links_reported, interval=1)
         else:
             self._wait_for('neutron', lambda: self._links_reported(admin))
-        self._say(f'{" and ".join(topology.HOSTS)} have their links')
+        *others, last = self._state.hosts
+        self._say(f'{", ".join(others)} and {last} have their links')
         public = admin.neutron.get('/networks', name=seed.PUBLIC_NETWORK)
         public_id = next((n['id'] for n in public['networks']), '')
         client_config.write_tempest(
@@ -170,11 +172,11 @@ class Startup:
             return False
         agents = admin.neutron.get_all('/agents', 'agents')
         synced = [agent for agent in agents if agent['resources_synced']]
-        return len(synced) >= _AGENTS_PER_HOST * len(topology.HOSTS)
+        return len(synced) >= _AGENTS_PER_HOST * len(self._state.hosts)
 
     def _wait_for_service(self, name: str) -> None:
         self._wait_for(name, lambda: milestones.reached(self._home, name))
-        self._say(f'{name:<9} {self._state.url(name)}')
+        self._say(f'{name:<9} {self._state.url(name.partition("-")[0])}')
         for note in milestones.notes(self._home, name):
             self._say(f'warning: {note}')
 
@@ -210,10 +212,11 @@ class Startup:
 
 def _reported(admin: rest.User, name: str, since: datetime.datetime) -> bool:
     """Tell whether a Nova service has sent a heartbeat since a time."""
-    host = commands.COMPUTES.get(name)
-    which = (
-        {'binary': 'nova-compute', 'host': host} if host else {'binary': name}
-    )
+    which = {'binary': name}
+    if host := commands.COMPUTES.get(name):
+        which = {'binary': 'nova-compute', 'host': host}
+    elif cell := commands.CELL_CONDUCTORS.get(name):
+        which = {'binary': 'nova-conductor', 'host': cell}
     return any(
         datetime.datetime.fromisoformat(service['updated_at']) > since
         for service in admin.nova.get('/os-services', **which)['services']

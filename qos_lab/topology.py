@@ -12,6 +12,9 @@ SERVICES = ('keystone', 'placement', 'glance', 'neutron', 'nova')
 RELAY = 'nova-rpc'
 LISTENERS = (*SERVICES, RELAY)
 PORT_SPAN = 100
+# Neutron's API processes. If there are several, each also has its own port.
+NEUTRON_SERVERS = ('neutron', *(f'neutron-{n}' for n in range(2, 9)))
+_OWN_PORTS_FROM = 10
 SERVICE_TYPES = {
     'keystone': 'identity',
     'placement': 'placement',
@@ -21,7 +24,11 @@ SERVICE_TYPES = {
 }
 _API_ROOTS = {'keystone': '/v3', 'nova': '/v2.1'}
 
+# The hosts that every lab has, and those of each cell that it may have.
 HOSTS = ('compute1', 'compute2')
+CELLS = {'cell1': HOSTS, 'cell2': ('compute3', 'compute4')}
+CELL_OF = {host: cell for cell, hosts in CELLS.items() for host in hosts}
+ALL_HOSTS = tuple(CELL_OF)
 HOST_VCPUS = 256
 HOST_MEMORY_MB = 524_288
 HOST_DISK_GB = 4_000
@@ -29,13 +36,14 @@ HOST_KPPS = 1_000
 
 BRIDGE_PHYSNET = 'physnet0'
 BRIDGE_KBPS = 100_000
-_RACKS = {'compute1': 'rack1', 'compute2': 'rack2'}
+# Each cell has one host in each rack.
+_RACKS = ('rack1', 'rack2')
 
 SRIOV_PHYSNET = 'physnet2'
 PF_KBPS = 10_000
 VFS_PER_PF = 2
 
-PHYSNETS = (BRIDGE_PHYSNET, SRIOV_PHYSNET, *_RACKS.values())
+PHYSNETS = (BRIDGE_PHYSNET, SRIOV_PHYSNET, *_RACKS)
 
 IMAGE = 'lab-image'
 SHARED_DISK_PROVIDER = 'shared-disk'
@@ -57,7 +65,7 @@ class PhysicalFunction:
         return [f'0000:{self.bus}:00.{n + 1}' for n in range(VFS_PER_PF)]
 
     def mac(self, host: str) -> str:
-        return f'52:54:00:{HOSTS.index(host) + 1:02x}:{self.bus}:00'
+        return f'52:54:00:{ALL_HOSTS.index(host) + 1:02x}:{self.bus}:00'
 
 
 PFS = (PhysicalFunction('ens2', '02'), PhysicalFunction('ens3', '03'))
@@ -73,11 +81,16 @@ def pf_of(pci_address: str | None) -> str | None:
 
 def bridges(host: str) -> dict[str, str]:
     """Map each physical network on a host's Open vSwitch to its bridge."""
-    return {net: f'br-{net}' for net in (BRIDGE_PHYSNET, _RACKS[host])}
+    rack = _RACKS[CELLS[CELL_OF[host]].index(host)]
+    return {net: f'br-{net}' for net in (BRIDGE_PHYSNET, rack)}
 
 
 def port(base_port: int, service: str) -> int:
     return base_port + LISTENERS.index(service)
+
+
+def own_port(base_port: int, neutron_server: str) -> int:
+    return base_port + _OWN_PORTS_FROM + NEUTRON_SERVERS.index(neutron_server)
 
 
 def url(base_port: int, service: str) -> str:

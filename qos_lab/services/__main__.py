@@ -5,6 +5,7 @@ import gc
 import importlib
 import os
 import sys
+import threading
 import time
 import traceback
 import types
@@ -38,22 +39,32 @@ def _service(name: str) -> types.ModuleType:
 
 def _serve(name: str, home: folder.Folder) -> None:
     state = home.load()
+    service = name.partition('-')[0]
+    ports = [topology.port(state.base_port, service)]
+    is_one_of_several = service == 'neutron' and len(state.neutron_servers) > 1
+    if is_one_of_several:
+        ports.append(topology.own_port(state.base_port, name))
     # Bind first, so that a port that is taken fails before the slow loading.
-    server = web.Server(
-        name, topology.port(state.base_port, name), home.requests_log
-    )
+    servers = [
+        web.Server(service, port, home.requests_log, is_one_of_several)
+        for port in ports
+    ]
     gc.set_threshold(processes.OBJECTS_BETWEEN_COLLECTIONS)
-    application = _service(name).load(home, state)
+    which = [name] if service == 'neutron' else []
+    application = _service(service).load(home, state, *which)
 
     # This import must wait until the service has chosen its concurrency
     # backend.
     from qos_lab.services import settings
 
-    notes = settings.check(state, name)
+    notes = settings.check(state, service)
     gc.freeze()
-    server.listen(application)
+    for server in servers:
+        server.listen(application)
     milestones.reach(home, name, '\n'.join(notes))
-    server.serve_forever()
+    for server in servers[1:]:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+    servers[0].serve_forever()
 
 
 def main() -> None:

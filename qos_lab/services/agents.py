@@ -45,7 +45,7 @@ def start(home: folder.Folder) -> None:
     threading.Thread(target=_report, args=[home], daemon=True).start()
     # The hypervisors' jobs run here because this process outlives Nova's.
     _repeat(live_jobs.Jobs(home).advance, _POLL_INTERVAL)
-    for host in topology.HOSTS:
+    for host in home.host_names():
         wiring = _Wiring(home, host)
         agent_rpc.create_consumers(
             [wiring],
@@ -78,7 +78,7 @@ def _report(home: folder.Folder) -> None:
     api = agent_rpc.PluginReportStateAPI(topics.REPORTS)
 
     def heartbeat() -> None:
-        for host in topology.HOSTS:
+        for host in home.host_names():
             for state in (_ovs_state(host), _sriov_state(host)):
                 state.update(
                     host=host,

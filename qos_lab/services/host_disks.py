@@ -9,7 +9,6 @@ from qos_lab import disks
 from qos_lab import folder
 from qos_lab import guests
 from qos_lab import host_lock
-from qos_lab import topology
 
 
 class HostDisks:
@@ -82,7 +81,7 @@ def give_old_guests_disks(home: folder.Folder) -> None:
     The other is a resize's way back if it is stopped, and is otherwise what an
     evacuation has left.
     """
-    stores = {host: guests.Store(home.guests(host)) for host in topology.HOSTS}
+    stores = {h: guests.Store(home.guests(h)) for h in home.host_names()}
     with host_lock.of(home):
         old = [
             (store.written_at(guest.uuid), host, guest)

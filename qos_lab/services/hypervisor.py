@@ -29,7 +29,8 @@ BlockDevices: ty.TypeAlias = guest_driver.BlockDevices
 # A cold migration names its destination only by address. Nothing listens on
 # these.
 _ADDRESSES = {
-    host: f'127.0.0.{number}' for number, host in enumerate(topology.HOSTS, 1)
+    host: f'127.0.0.{number}'
+    for number, host in enumerate(topology.ALL_HOSTS, 1)
 }
 _HOSTS = {address: host for host, address in _ADDRESSES.items()}
 

@@ -8,12 +8,15 @@ import threading
 import sqlalchemy
 
 from qos_lab import folder
+from qos_lab import milestones
 from qos_lab import service_config
 from qos_lab.services import embed
 from qos_lab.services import web
 
 
-def load(home: folder.Folder, state: folder.State) -> web.Application:
+def load(
+    home: folder.Folder, state: folder.State, name: str
+) -> web.Application:
     from neutron.common import config
 
     from qos_lab.services import broker
@@ -22,12 +25,14 @@ def load(home: folder.Folder, state: folder.State) -> web.Application:
     embed.copy_paste_file(
         'neutron', 'api-paste.ini', home.etc / 'neutron-api-paste.ini'
     )
-    os.environ['OS_NEUTRON_CONFIG_FILES'] = home.config_file('neutron').name
+    os.environ['OS_NEUTRON_CONFIG_FILES'] = home.config_file(name).name
     # Outside uWSGI, this is how Neutron learns that it is the only worker.
     os.environ['ASGI_WORKERS'] = '1'
     broker.install()
     config.register_common_config_options()
-    if not state.initialised:
+    if not state.initialised and name != 'neutron':
+        milestones.wait(home, 'neutron')  # That one makes the tables.
+    elif not state.initialised:
         _create_tables(service_config.database_url(home, state, 'neutron'))
     application = importlib.import_module('neutron.wsgi.api').application
     if not state.real:

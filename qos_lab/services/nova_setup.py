@@ -45,27 +45,28 @@ def configure(home: folder.Folder, state: folder.State) -> None:
 def prepare_databases(home: folder.Folder, state: folder.State) -> None:
     if not state.initialised:
         migration.db_sync(database='api')
-    for name, uuid, transport_url in (
-        ('cell0', objects.CellMapping.CELL0_UUID, 'none:///'),
-        ('cell1', state.stable_uuid('cell1'), CONF.transport_url),
-    ):
+    cells = {'cell0': (objects.CellMapping.CELL0_UUID, 'none:///')}
+    for name in state.cells:
+        queue = CONF.transport_url
+        if name in state.separate_cells:
+            queue = state.cell_transport_url(name)
+        cells[name] = state.stable_uuid(name), queue
+    for name, (uuid, queue) in cells.items():
         url = service_config.database_url(home, state, f'nova_{name}')
-        _map_cell(name, uuid, transport_url, url)
+        _map_cell(name, uuid, queue, url)
     if not state.initialised:
         _create_cell_tables(home, state)
 
 
 def _create_cell_tables(home: folder.Folder, state: folder.State) -> None:
-    migration.db_sync(database='main')
     if not state.distributed:
+        migration.db_sync(database='main')
         _copy_database(home, 'nova_cell1', 'nova_cell0')
         return
     admin = context.get_admin_context()
-    cell0 = objects.CellMapping.get_by_uuid(
-        admin, objects.CellMapping.CELL0_UUID
-    )
-    with context.target_cell(admin, cell0) as targeted:
-        migration.db_sync(context=targeted)
+    for cell in objects.CellMappingList.get_all(admin):
+        with context.target_cell(admin, cell) as targeted:
+            migration.db_sync(context=targeted)
 
 
 def _copy_database(home: folder.Folder, source: str, target: str) -> None:

@@ -10,6 +10,7 @@ import io
 import json
 import os
 import pathlib
+import socket
 import socketserver
 import sys
 import time
@@ -36,10 +37,14 @@ class Server(socketserver.ThreadingTCPServer):
     request_queue_size = 256
     application: Application
 
-    def __init__(self, service: str, port: int, log: pathlib.Path) -> None:
+    def __init__(
+        self, service: str, port: int, log: pathlib.Path, shared: bool = False
+    ) -> None:
+        """The kernel spreads a shared port's connections over its servers."""
         super().__init__(
             (topology.ADDRESS, port), _Handler, bind_and_activate=False
         )
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, shared)
         try:
             self.server_bind()
         except OSError as error:

@@ -22,11 +22,12 @@ from qos_lab.soak import watch
 from qos_lab.soak import whereabouts
 
 KILL = 'hit by a kill in mid-move'
+RESET = 'reset in mid-move'
 # Upstream has no other way to refuse these two than to set ERROR.
 FAILED_BOOT = 'failed boot'
 NO_ROOM = 'no room to evacuate'
 OTHER = 'other'
-CAUSES = (KILL, FAILED_BOOT, NO_ROOM, OTHER)
+CAUSES = (KILL, RESET, FAILED_BOOT, NO_ROOM, OTHER)
 
 NOT_CURED = 'not cured'
 REBOOTED = 'hard rebooted'
@@ -229,7 +230,7 @@ def _state(server: rest.Json) -> str:
 
 def _cause(server: rest.Json, last: mover.Flight | None, fault: str) -> str:
     if last and last.hit_by:
-        return KILL
+        return RESET if last.hit_by == mover.RESET else KILL
     if not server['OS-SRV-USG:launched_at']:
         return FAILED_BOOT
     if last and last.step == mover.EVACUATE and 'No valid host' in fault:

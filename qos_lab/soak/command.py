@@ -88,6 +88,10 @@ def _text(report: run.Report) -> str:
             f'{one.last_move or "none"}, {one.cure}. {one.fault}'.rstrip()
             for one in group
         ]
+    lines.append(
+        f'Stray guests that the audit reports: {len(report.reported_guests)}'
+    )
+    lines += [f'  {text}' for text in report.reported_guests]
     lines.append(f'Problems: {len(report.problems)}')
     for title, problems in (
         ('Of servers that a kill hit in mid-move', report.problems_after_kill),

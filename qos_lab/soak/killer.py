@@ -13,6 +13,7 @@ from qos_lab import commands
 from qos_lab import errors
 from qos_lab import options
 from qos_lab import rest
+from qos_lab import topology
 from qos_lab.soak import mover
 from qos_lab.soak import watch
 
@@ -122,6 +123,8 @@ class Killer:
                 self._kill(victim, outage)
 
         host = commands.COMPUTES[victim]
+        others = set(topology.CELLS[topology.CELL_OF[host]]) - {host}
+        sources = {host} if role == SOURCE else others
         tried: set[str] = set()
         held = {aim.fault: _AIMING_SECONDS} if aim.fault else {}
         with self._cloud.faults(**held):
@@ -129,7 +132,7 @@ class Killer:
                 servers = [
                     server['id']
                     for server in self._mover.movable()
-                    if (server[watch.HOST] == host) == (role == SOURCE)
+                    if server[watch.HOST] in sources
                     and server['id'] not in tried
                 ]
                 if not servers:

@@ -12,7 +12,6 @@ import time
 from qos_lab import cloud
 from qos_lab import errors
 from qos_lab import rest
-from qos_lab import topology
 from qos_lab.soak import watch
 
 DONE = 'done'
@@ -36,6 +35,8 @@ OUTCOMES = (
     ERROR,
     TIMED_OUT,
 )
+
+RESET = 'reset-state'
 
 # After this many seconds a client leaves its move to the operator.
 _PATIENCE = 60
@@ -87,7 +88,7 @@ class Flight:
     step: Step
     source: str | None
     request_id: str = ''
-    # The process that was killed while the step was running.
+    # The process that was killed while the step was running, or RESET.
     hit_by: str | None = None
 
 
@@ -194,6 +195,15 @@ class Mover:
             self._tally[kind, outcome] += 1
         return outcome
 
+    def reset_state(self, flight: Flight, state: str) -> None:
+        """Clear the task state of a step that is running, as an admin may."""
+        self._cloud.admin.nova.post(
+            f'/servers/{flight.server}/action',
+            {'os-resetState': {'state': state}},
+        )
+        with self._lock:
+            flight.hit_by = RESET
+
     def follow_up(self, server: str, step: Step) -> None:
         """Take one more step in the background, such as a late unshelve."""
         with self._lock:
@@ -284,7 +294,7 @@ class Mover:
             or (status == 'SHELVED_OFFLOADED' and server[watch.HOST])
         ):
             return None
-        moved = server[watch.HOST] in set(topology.HOSTS) - {flight.source}
+        moved = server[watch.HOST] not in (None, '', flight.source)
         if status in step.statuses and (moved or not step.changes_host):
             return DONE
         # An evacuation clears the task state before it saves the new host.

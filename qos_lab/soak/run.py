@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """One soak, from a new lab to the verdict."""
 
+from collections import abc
 import dataclasses
 import itertools
 import os
@@ -12,6 +13,7 @@ import time
 from qos_lab import cloud
 from qos_lab import commands
 from qos_lab import errors
+from qos_lab import folder
 from qos_lab import lab
 from qos_lab import links
 from qos_lab import options
@@ -27,9 +29,7 @@ from qos_lab.soak import tenant
 from qos_lab.soak import verdict
 from qos_lab.soak import watch
 
-VICTIMS = (*commands.COMPUTES, 'nova-conductor', 'placement', 'neutron')
-# Every process once, and then the computes nine times more.
-_ROUND = (*VICTIMS, *itertools.islice(itertools.cycle(commands.COMPUTES), 9))
+_KILLS_IN_A_ROUND = 14
 
 # With Nova's defaults, one lost message would hold a server for minutes. The
 # periodic tasks run often, so that they race with the clients and so that the
@@ -48,17 +48,31 @@ _SETTINGS = (
 )
 
 
+def victims(state: folder.State) -> list[str]:
+    return [
+        *commands.computes(state),
+        *commands.conductors(state),
+        'placement',
+        *state.neutron_servers,
+    ]
+
+
 @dataclasses.dataclass(frozen=True)
 class Plan:
     seed: int = 1
     clients: int = 8
     operations: int = 1000
-    kills: int = len(_ROUND)
+    kills: int = _KILLS_IN_A_ROUND
     settle: int = 90
 
-    def schedule(self) -> list[tuple[int, str]]:
+    def schedule(self, state: folder.State) -> list[tuple[int, str]]:
         """Say after how many answers each process is killed."""
-        order = list(itertools.islice(itertools.cycle(_ROUND), self.kills))
+        # A round has every process once, and then the computes again.
+        once = victims(state)
+        again = itertools.cycle(commands.computes(state))
+        more = max(0, _KILLS_IN_A_ROUND - len(once))
+        in_round = [*once, *itertools.islice(again, more)]
+        order = list(itertools.islice(itertools.cycle(in_round), self.kills))
         random.Random(self.seed).shuffle(order)
         step = self.operations / (self.kills + 1)
         return [(round(step * n), name) for n, name in enumerate(order, 1)]
@@ -80,6 +94,8 @@ class Report:
     # The same problems, split by whether a kill hit their server in mid-move.
     problems_after_kill: list[str]
     other_problems: list[str]
+    # Stray guests that the audit reports. These are not among the problems.
+    reported_guests: list[str]
     casualties: list[caretaker.Casualty]
     moves: dict[str, dict[str, int]]
     raced_moves: int
@@ -94,7 +110,9 @@ def soak(
     asked: options.Options,
     directory: str | None,
     progress: startup.Progress,
+    before_kill: abc.Callable[[], None] = lambda: None,
 ) -> Report:
+    """``before_kill`` can break a part that is not the lab's own."""
     if not asked.database_url:
         raise errors.LabError(
             'a soak kills single services, so it needs --database-url and '
@@ -116,7 +134,7 @@ def soak(
         fullness: list[float] = []
         began = time.monotonic()
         with keeper.on_duty(), crowd.running(plan.clients, plan.seed):
-            for answers, victim in plan.schedule():
+            for answers, victim in plan.schedule(running.state):
                 crowd.wait_for(answers)
                 fullness.append(_fullness(apis))
                 progress(
@@ -124,11 +142,14 @@ def soak(
                     f'{wording.counted(answers, "operation")} and '
                     f'{time.monotonic() - began:.0f} s'
                 )
+                before_kill()
                 kills.strike(victim)
         seconds = round(time.monotonic() - began)
         progress('Letting the cloud settle')
         unsettled = keeper.settle()
         found = [*unsettled, *verdict.problems(apis, plan.settle)]
+        reported = verdict.reported_guests(apis, found)
+        found = [text for text in found if text not in reported]
         after_kill = verdict.concerning(apis, found, moves.ever_hit)
         python = asked.nova_python or sys.executable
         return Report(
@@ -144,6 +165,7 @@ def soak(
             problems=found,
             problems_after_kill=after_kill,
             other_problems=[text for text in found if text not in after_kill],
+            reported_guests=reported,
             casualties=keeper.casualties,
             moves=moves.outcomes(),
             raced_moves=owner.raced_moves,

@@ -12,18 +12,20 @@ import functools
 import http
 import random
 import threading
+import time
 
 from qos_lab import cloud
 from qos_lab import rest
 from qos_lab import topology
 from qos_lab.soak import mover
+from qos_lab.soak import watch
 
 # This name tells the tenant's ports from those that Nova makes.
 PORT_NAME = 'soak'
 
 _SERVERS = 12
-# Together these ask for more than the links have, so some attaches are
-# refused. Each is small enough that a move often finds room on the other host.
+# For each cell. Together they ask for more than its links have, so some
+# attaches are refused. Each is small enough that a move often finds room.
 _PORTS = {'normal': 24, 'direct': 12}
 _GUARANTEES = {
     'normal': [(5_000, 0), (10_000, 100), (20_000, 300), (8_000, 0)],
@@ -40,6 +42,13 @@ _MOVES = {
     'shelve and unshelve': 2,
     'rebuild': 1,
 }
+# The moves that an admin resets, and the most seconds that they run before.
+_RESET_MOVES = (
+    'live migration',
+    'cold migration, confirmed',
+    'resize, confirmed',
+)
+_SECONDS_BEFORE_RESET = 10
 
 # A move returns its outcome. The other operations raise if they do not work.
 Operation = abc.Callable[[random.Random], str | None]
@@ -72,15 +81,17 @@ class Tenant:
             'normal': apis.create_network(),
             'direct': apis.create_network(topology.SRIOV_PHYSNET),
         }
+        state = apis.lab.state
+        self._ports = {k: n * state.cell_count for k, n in _PORTS.items()}
         self._servers = [
             apis.create_server(host=host, status=None)
-            for host in topology.HOSTS
-            for _ in range(_SERVERS // len(topology.HOSTS))
+            for host in state.hosts
+            for _ in range(_SERVERS // len(state.hosts))
         ]
         # The vNIC type of each port that the tenant made.
         self._own: dict[str, str] = {}
         self._server_of: dict[str, str] = {}
-        for kind, count in _PORTS.items():
+        for kind, count in self._ports.items():
             for _ in range(count):
                 self._make_port(kind, dice)
         for server in self._servers:
@@ -99,6 +110,7 @@ class Tenant:
             'delete a server': (self._delete_server, 1),
             'boot a server': (self._boot, 6),
             'hard reboot': (self._reboot, 1),
+            'reset-state in mid-move': (self._reset_a_move, 2),
             **{
                 kind: (functools.partial(self._move, kind), weight)
                 for kind, weight in _MOVES.items()
@@ -112,7 +124,24 @@ class Tenant:
             for port in [p for p, s in self._server_of.items() if s == server]:
                 del self._server_of[port]
 
-    def _move(self, kind: str, dice: random.Random) -> str:
+    def _reset_a_move(self, dice: random.Random) -> str:
+        has_reset = False
+
+        def reset(flight: mover.Flight) -> None:
+            nonlocal has_reset
+            time.sleep(dice.uniform(0, _SECONDS_BEFORE_RESET))
+            with contextlib.suppress(rest.ApiError):
+                if self._cloud.server(flight.server)[watch.TASK]:
+                    state = dice.choice(('active', 'error'))
+                    self._mover.reset_state(flight, state)
+                    has_reset = True
+
+        self._move(dice.choice(_RESET_MOVES), dice, reset)
+        return mover.DONE if has_reset else mover.REFUSED
+
+    def _move(
+        self, kind: str, dice: random.Random, hook: mover.Hook | None = None
+    ) -> str:
         if not self._mover.has_room():
             raise NothingToDo()
         movable = [server['id'] for server in self._mover.movable()]
@@ -121,7 +150,7 @@ class Tenant:
         server = self._pick(dice, lambda: busy or movable)
         with self._lock:
             self.raced_moves += bool(busy)
-        return self._mover.move(kind, server)
+        return self._mover.move(kind, server, hook)
 
     @contextlib.contextmanager
     def _request_on(self, server: str | None) -> abc.Iterator[None]:
@@ -188,7 +217,7 @@ class Tenant:
     def _create_port(self, dice: random.Random) -> None:
         def lacking() -> list[str]:
             kinds = list(self._own.values())
-            return [k for k, n in _PORTS.items() if kinds.count(k) < n]
+            return [k for k, n in self._ports.items() if kinds.count(k) < n]
 
         self._make_port(self._pick(dice, lacking), dice)
 

@@ -4,6 +4,8 @@
 from collections import abc
 import functools
 import http
+import json
+import re
 import time
 
 from qos_lab import books
@@ -15,18 +17,40 @@ from qos_lab.soak import tenant
 
 _lasting = functools.partial(cloud.lasting_problems, interval=5)
 _VFS_PER_HOST = topology.VFS_PER_PF * len(topology.PFS)
+_STRAY_GUEST = re.compile(
+    r'(?P<host>\S+) has a guest of server (?P<server>[-\w]+),'
+)
+_AUDIT_HAS_FINDINGS = 3
 
 
 def problems(apis: cloud.Cloud, patience: float) -> list[str]:
     """List what is still wrong after ``patience`` seconds."""
     deadline = time.monotonic() + patience
     found = _lasting(lambda: _book_problems(apis), patience)
-    for host in topology.HOSTS:
+    for host in apis.lab.state.hosts:
         try:
             found += _vf_problems(apis, host, deadline - time.monotonic())
         except errors.LabError as error:
             found.append(f'the VFs of {host} could not be counted: {error}')
     return found
+
+
+def reported_guests(apis: cloud.Cloud, found: list[str]) -> list[str]:
+    """Pick the stray guests that Nova leaves alone, and that it reports."""
+    strays = {
+        text: match for text in found if (match := _STRAY_GUEST.match(text))
+    }
+    if not strays:
+        return []
+    audit = apis.nova_manage('port_resources', 'audit', '--format', 'json')
+    if audit.returncode != _AUDIT_HAS_FINDINGS:
+        return []
+    findings = list(map(str, json.loads(audit.stdout)['findings']))
+    return [
+        text
+        for text, stray in strays.items()
+        if any(stray['host'] in f and stray['server'] in f for f in findings)
+    ]
 
 
 def concerning(
@@ -85,7 +109,7 @@ def _orphaned_ports(snapshot: books.Snapshot) -> abc.Iterator[str]:
 def _host_problems(
     placement: rest.Api, snapshot: books.Snapshot
 ) -> abc.Iterator[str]:
-    for host in topology.HOSTS:
+    for host in snapshot.guests:
         [node] = placement.get('/resource_providers', name=host)[
             'resource_providers'
         ]

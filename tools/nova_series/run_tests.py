@@ -56,12 +56,15 @@ def own_suites(checkout: project.Project) -> dict[str, stestr.Suite]:
         suite('lab', root, 'qos_lab/tests/unit'),
         suite('cloud', root, 'qos_lab/tests/cloud', serial=True),
         suite('distributed', root, 'qos_lab/tests/distributed', serial=True),
+        suite('cells', root, 'qos_lab/tests/cells', serial=True),
+        suite('galera', root, 'qos_lab/tests/galera', serial=True),
         suite('real', root, 'qos_lab/tests/real', serial=True),
         suite('emulated-host', root, 'qos_lab/tests/emulated', serial=True),
         suite('upgrade', root, 'qos_lab/tests/upgrade', serial=True),
         suite('upgrade-base', root, 'qos_lab/tests/upgrade_base', serial=True),
         suite('tempest', root, 'qos_lab/tests/tempest', serial=True),
         suite('packaging', root / 'tools', 'tests/packaging'),
+        suite('deb', root / 'tools', 'tests/deb', serial=True),
     )}
 
 

@@ -17,7 +17,7 @@ IMPATIENT = (
 
 class SoakTest(testtools.TestCase):
     def test_the_books_balance_after_each_service_was_killed(self):
-        plan = run.Plan(operations=120, kills=len(run.VICTIMS), settle=120)
+        plan = run.Plan(operations=120, kills=5, settle=120)
         asked = dataclasses.replace(
             base.external_servers(), settings=IMPATIENT)
 

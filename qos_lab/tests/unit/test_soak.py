@@ -2,6 +2,7 @@
 """The soak plans its kills, and counts each server that it has to mend."""
 
 import collections
+import dataclasses
 import time
 from unittest import mock
 
@@ -11,6 +12,7 @@ import testtools
 from qos_lab import disks
 from qos_lab import folder
 from qos_lab import guests
+from qos_lab import options
 from qos_lab.soak import caretaker
 from qos_lab.soak import mover
 from qos_lab.soak import run
@@ -18,11 +20,23 @@ from qos_lab.soak import watch
 
 
 class PlanTest(testtools.TestCase):
+    state = folder.State('', {}, 0, options.Options(), database_url='url')
+
     def victims(self, **plan):
-        return [name for _, name in run.Plan(**plan).schedule()]
+        return [name for _, name in run.Plan(**plan).schedule(self.state)]
 
     def test_five_kills_hit_every_process_once(self):
-        self.assertEqual(sorted(run.VICTIMS), sorted(self.victims(kills=5)))
+        self.assertEqual(
+            ['neutron', 'nova-compute1', 'nova-compute2', 'nova-conductor',
+             'placement'], sorted(self.victims(kills=5)))
+
+    def test_every_cell_and_neutron_server_is_hit(self):
+        self.state = dataclasses.replace(
+            self.state, cell_count=2,
+            options=options.Options(neutron_servers=2))
+        self.assertLessEqual(
+            {'nova-compute4', 'nova-conductor-cell2', 'neutron-2'},
+            set(self.victims()))
 
     def test_further_kills_go_to_the_computes(self):
         counts = collections.Counter(self.victims())

@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Tests on two cells under a super conductor, with two Neutron servers."""
