@@ -64,7 +64,7 @@ class Booking:
                 self._check_limits(self._writes, is_written=True)
                 if self._placement.overfull(amounts.net_growth(
                     (w.before.held, w.after.held) for w in self._writes
-                )):
+                ), [write.after for write in self._writes]):
                     raise exceptions.ConcurrentChange()
                 return
             except (exceptions.LimitExceeded, exceptions.ConcurrentChange):

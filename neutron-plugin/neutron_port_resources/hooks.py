@@ -25,6 +25,7 @@ import sqlalchemy as sa
 from neutron_port_resources import booking
 from neutron_port_resources import compute
 from neutron_port_resources import conf
+from neutron_port_resources import consistency
 from neutron_port_resources import database
 from neutron_port_resources import limits
 from neutron_port_resources import model
@@ -47,6 +48,7 @@ class Hooks:
     def __init__(self) -> None:
         conf.register_opts()
         self._state = _ThreadState()
+        self._if_match = consistency.IfMatch()
         self._placement_session = rest.load_session('placement')
         self._compute_session = rest.load_session('nova')
 
@@ -58,6 +60,8 @@ class Hooks:
                 'The port_resources service plugin needs core_plugin = ml2.')
         if conf.uses_unified_limits():
             limits.configure()
+        consistency.read_in_order()
+        self._if_match.install()
         self._take_over_from(qos)
         # Callbacks alone will not do: none runs before a network's update,
         # nor after a commit that fails.
@@ -98,10 +102,11 @@ class Hooks:
             context: n_context.Context, id: str, port: database.Resource,
         ) -> database.Resource:
             call = functools.partial(method, context, id, port)
-            if _POLICY not in port['port']:
-                return call()
-            with turns.taken(database.network_of(context, id) or id):
-                return self._run(context, id, call)
+            with self._if_match.kept(context):
+                if _POLICY not in port['port']:
+                    return call()
+                with turns.taken(database.network_of(context, id) or id):
+                    return self._run(context, id, call)
         return update_port
 
     def _wrap_update_network(self, method: _Method) -> _Method:

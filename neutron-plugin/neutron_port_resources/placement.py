@@ -5,8 +5,11 @@ neutron-lib's client writes one consumer at a time and cannot tell a
 rejected write from one whose reply was lost, so it is not used.
 """
 
+import collections
 from collections import abc
 import dataclasses
+import functools
+import time
 import typing
 from urllib import parse
 
@@ -19,6 +22,8 @@ from neutron_port_resources import exceptions
 from neutron_port_resources import rest
 
 LOG = logging.getLogger(__name__)
+
+_CATCH_UP_PAUSES = (0, 0.05, 0.2, 0.5, 1)
 
 #: Decorates a function that reads allocations and then writes them.
 retry_on_conflict = tenacity.retry(
@@ -131,26 +136,60 @@ class Client(rest.Client):
         with self._parsing(reply) as body:
             return set(body['inventories'])
 
-    def free(self, provider: str) -> dict[str, int]:
-        """What a provider has left of each class. It can be less than 0."""
+    def free(
+        self, provider: str, written: abc.Iterable[Allocation] = (),
+    ) -> dict[str, int]:
+        """What a provider has left of each class. It can be less than 0.
+
+        :param written: what the answer has to include, with the generations
+            from before the write.
+        """
         path = _path('resource_providers', provider)
-        with self._parsing(self._request('GET', f'{path}/usages')) as body:
-            used = body['usages']
+        used = self._usage(
+            path, [each for each in written if provider in each.providers])
         reply = self._request('GET', f'{path}/inventories')
         with self._parsing(reply) as body:
             return {
                 name: int((row['total'] - row['reserved']) *
-                          row['allocation_ratio']) - used.get(name, 0)
+                          row['allocation_ratio']) - used[name]
                 for name, row in body['inventories'].items()}
 
-    def overfull(self, slots: abc.Collection[amounts.Slot]) -> bool:
+    def _usage(
+        self, path: str, written: list[Allocation],
+    ) -> collections.Counter[str]:
+        """A Galera node may lag, but applies the writes in order.
+
+        If a write never shows, its consumers have left the provider again.
+        """
+        for pause in _CATCH_UP_PAUSES:
+            time.sleep(pause)
+            reply = self._request('GET', f'{path}/allocations')
+            with self._parsing(reply) as body:
+                entries = body['allocations']
+                used: collections.Counter[str] = collections.Counter()
+                for entry in entries.values():
+                    used.update(entry['resources'])
+                if not written or any(
+                    entries[each.consumer]['consumer_generation'] >
+                    each.generation
+                    for each in written if each.consumer in entries
+                ):
+                    break
+        return used
+
+    def overfull(
+        self, slots: abc.Collection[amounts.Slot],
+        written: abc.Sequence[Allocation],
+    ) -> bool:
         """Whether more is booked of one of these than its provider has.
 
         When two writes overlap on MySQL, Placement retries the later one in a
         transaction that does not see the other's usage, and accepts both.
         Whichever commits last finds that out here.
         """
-        free = rest.ask_each(self.free, {slot.provider for slot in slots})
+        free = rest.ask_each(
+            functools.partial(self.free, written=written),
+            {slot.provider for slot in slots})
         return any(free[provider].get(name, 0) < 0 for provider, name in slots)
 
     def project_usage(self, project_id: str) -> dict[str, int]:

@@ -45,6 +45,21 @@ class OverlappingTransactionTest(base.TestCase):
         self.assert_accepted(self.set_policy(port, self.policy(2000)))
         self.assert_books(server, {OUT: 2000})
 
+    def test_a_write_for_one_revision_fails_if_another_overtook_it(self):
+        port = self.port()
+        revision = self.admin(
+            'GET', f'/ports/{port}')['port']['revision_number']
+        self.overlap(self.core, '_validate_port_update',
+                     lambda: self.update(port, device_id='first'))
+
+        reply = self.admin.send(
+            'PUT', f'/ports/{port}', {'port': {'device_id': 'second'}},
+            {'If-Match': f'revision_number={revision}'})
+
+        self.assertEqual(412, reply.status_code)
+        self.assertEqual(
+            'first', self.admin('GET', f'/ports/{port}')['port']['device_id'])
+
     def test_a_networks_change_sees_a_new_port_that_overtook_it(self):
         network = self.network(policy=self.policy(1000))
         server = self.server()

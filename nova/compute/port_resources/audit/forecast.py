@@ -68,7 +68,9 @@ class DryRun:
     def detail(self, provider: str, name: str) -> ty.Any:
         return self._placement.detail(provider, name)
 
-    def overfull(self, raised: port_demand.Amounts) -> bool:
+    def overfull(
+        self, raised: port_demand.Amounts, consumer: str, generation: int,
+    ) -> bool:
         return False
 
     def write(

@@ -1,12 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
 """Call Placement's API, and tell an outage apart from a real answer."""
 
+import collections
 from collections import abc
 import copy
 import dataclasses
 import functools
 import http
 import re
+import time
 import types
 import typing as ty
 from urllib import parse
@@ -31,6 +33,8 @@ LOG = logging.getLogger(__name__)
 # This microversion has same_subtree but no consumer types. With those, a GET
 # can report a type that a PUT rejects.
 VERSION = '1.36'
+
+_CATCH_UP_PAUSES = (0, 0.05, 0.2, 0.5, 1)
 
 _DELETED_PROVIDER = re.compile(
     r'resource provider \S+ (that does not exist|in inventories not found)|'
@@ -139,20 +143,24 @@ class Placement:
         """A provider's aggregates, inventories, traits or usages."""
         return self.get(f'/resource_providers/{provider}/{name}', name)[name]
 
-    def overfull(self, raised: port_demand.Amounts) -> bool:
+    def overfull(
+        self, raised: port_demand.Amounts, consumer: str, generation: int,
+    ) -> bool:
         """Whether a link on which a write has booked has too much booked.
 
         When two writes overlap on MySQL, Placement retries the later one in a
         transaction that does not see the other's usage, and accepts both.
         Whichever commits last finds that out here.
+
+        :param generation: the one that the write has given the consumer.
         """
         slots = port_demand.on_links(raised)
         for provider in sorted(port_demand.providers_of(slots)):
-            usages = self.detail(provider, 'usages')
+            usages = self._usages_since(provider, consumer, generation)
             if doubtful := [
                 slot.resource_class
                 for slot in port_demand.on(slots, {provider})
-                if usages.get(slot.resource_class, 0) >
+                if usages[slot.resource_class] >
                 self._capacities.get(slot, 0)
             ]:
                 inventory = self.detail(provider, 'inventories')
@@ -165,6 +173,24 @@ class Placement:
                         provider)
                     return True
         return False
+
+    def _usages_since(
+        self, provider: str, consumer: str, generation: int,
+    ) -> collections.Counter[str]:
+        """A provider's usage, from a database node that has had a write.
+
+        A Galera node may lag, but applies the writes in order. If the write
+        never shows, the consumer has left the provider again.
+        """
+        for pause in _CATCH_UP_PAUSES:
+            time.sleep(pause)
+            entries = self.consumers_of(provider)
+            seen = entries.get(consumer, {}).get('consumer_generation', 0)
+            if seen >= generation:
+                break
+        return sum(
+            (collections.Counter(e['resources']) for e in entries.values()),
+            collections.Counter())
 
     def allocation(self, consumer: str) -> Allocation:
         body = self.get(f'/allocations/{consumer}', 'allocations')

@@ -41,14 +41,18 @@ class Claim:
         amounts = _amounts(written)
         if not port_demand.on_links(amounts):
             return False
-        before = self._before.json() if self._before else None
-        booked = amounts - _amounts(before)
+        before = self._before.json() if self._before else {}
+        write = allocation_writes.Write(
+            placement_api.Allocation(
+                self._consumer, _amounts(before),
+                before.get('consumer_generation')),
+            amounts)
         placement = placement_api.Placement(self._context, self._client)
         try:
-            if not allocation_writes.is_overfull(placement, booked):
+            if not allocation_writes.is_overfull(placement, write):
                 return False
             allocation_writes.GuardedChange(placement, self._consumer).apply(
-                lambda held: held.amounts - booked)
+                lambda held: held.amounts - write.booked)
         except exception.PortServiceUnavailable as outage:
             LOG.warning(
                 'The claim stands, though it may have over-booked a link: %s',

@@ -104,7 +104,7 @@ class GuardedChange:
             except errors.BreaksUnits:
                 write = self._change.apply(
                     functools.partial(self._within_units, edit), held)
-            if not (write and is_overfull(self._placement, write.booked)):
+            if not (write and is_overfull(self._placement, write)):
                 return write
             self._take_back(write)
             held = None
@@ -239,10 +239,9 @@ def delete(
         lambda _held: port_demand.Amounts(), held)
 
 
-def is_overfull(
-    placement: placement_api.Placement, booked: port_demand.Amounts,
-) -> bool:
-    return _retrying(lambda: placement.overfull(booked))
+def is_overfull(placement: placement_api.Placement, write: Write) -> bool:
+    return _retrying(lambda: placement.overfull(
+        write.booked, write.base.consumer, write.result.generation or 0))
 
 
 def hand_over(

@@ -14,6 +14,7 @@ from nova.tests.functional.port_resources.move import base as moves
 
 BRIDGE = drift.BRIDGE
 WRITE = 'placement PUT /allocations/*'
+CHECK = 'placement GET /resource_providers/*/allocations'
 
 
 class OverlapTest(moves.MoveTestCase):
@@ -31,8 +32,7 @@ class OverlapTest(moves.MoveTestCase):
             self.placement.api.delete(f'/allocations/{rival}')
 
         if gives_up:
-            self.faults.run(
-                'placement GET */usages', free, after=True, by=by)
+            self.faults.run(CHECK, free, after=True, by=by)
         return free
 
     def assertWithinCapacity(self):
@@ -52,8 +52,18 @@ class OverlapTest(moves.MoveTestCase):
         self.assertAttaches(self.server, port)
         self.assertWithinCapacity()
 
+    def test_a_database_node_that_lags_does_not_hide_the_rival(self):
+        bridge = self.placement.provider('compute1', BRIDGE)
+        path = f'/resource_providers/{bridge}/allocations'
+        stale = faults.Reply(200, self.placement.get(path))
+        self.overlap('compute')
+        self.faults.fail(CHECK, stale, times=2)
+        self.assertAttachFails(
+            self.server, self.port(egress=50_000), 400, 'no bandwidth')
+        self.assertWithinCapacity()
+
     def test_an_attach_that_cannot_check_is_undone(self):
-        self.faults.fail('placement GET */usages', times=faults.ALWAYS)
+        self.faults.fail(CHECK, times=faults.ALWAYS)
         self.assertAttachFails(self.server, self.port(10), 500, 'Placement')
 
     def test_a_lost_reply_to_the_undo_frees_nothing_twice(self):

@@ -34,7 +34,7 @@ class Placement:
     def allocation(self, consumer):
         return self.held
 
-    def overfull(self, raised):
+    def overfull(self, raised, consumer, generation):
         return False
 
     def write(self, base, amounts):
