@@ -95,6 +95,7 @@ class Limits:
 
     @functools.cached_property
     def _enforcer(self) -> limit.Enforcer:
+        _name_the_endpoint()
         return limit.Enforcer(self._usage)
 
     def _is_registered(self, name: str) -> bool:
@@ -131,6 +132,24 @@ class Limits:
         may_know = context.is_admin or context.project_id == project_id
         return exceptions.LimitExceeded(
             project_id, error.over_limit_info_list if may_know else ())
+
+
+def _name_the_endpoint() -> None:
+    """The oslo.limit of Neutron 26 fails unless it has the endpoint's id."""
+    own = cfg.CONF[_SECTION]
+    if own.endpoint_id:
+        return
+    session = rest.load_session('nova')
+    if isinstance(session.auth, identity.BaseIdentityPlugin):
+        catalog = session.auth.get_access(session).service_catalog
+        found = catalog.get_endpoints_data(
+            service_type=own.endpoint_service_type,
+            service_name=own.endpoint_service_name,
+            region_name=own.endpoint_region_name,
+            interface=own.endpoint_interface)
+        ids = [each.endpoint_id for some in found.values() for each in some]
+        if len(ids) == 1:
+            cfg.CONF.set_default('endpoint_id', ids[0], _SECTION)
 
 
 def _growth(

@@ -18,7 +18,7 @@ def load(home: folder.Folder, state: folder.State) -> web.Application:
     embed.copy_paste_file('glance', _PASTE_FILE, home.etc / _PASTE_FILE)
     if not state.initialised:
         _create_tables(service_config.database_url(home, state, 'glance'))
-    return importlib.import_module('glance.wsgi.api').application
+    return importlib.import_module('glance.common.wsgi_app').init_app()
 
 
 def _create_tables(url: str) -> None:

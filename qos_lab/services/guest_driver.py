@@ -164,6 +164,9 @@ class GuestDriver(driver.ComputeDriver):
         return [guest.name for guest in self._guests.all()]
 
     def list_instance_uuids(self) -> list[str]:
+        # Nova 31.0 asks this of a new host before it says which host that is.
+        if not hasattr(self, '_guests'):
+            return []
         return [guest.uuid for guest in self._guests.all()]
 
     def get_info(self, instance: Instance, use_cache: bool = True) -> object:

@@ -100,31 +100,41 @@ class Cluster(contextlib.ExitStack):
         return process
 
     def _start_nodes(self):
-        empty = self._root / 'empty'
+        first, *others = NODES
         subprocess.run(
-            ['mariadb-install-db', '--no-defaults', f'--datadir={empty}',
-             '--auth-root-authentication-method=normal', '--skip-test-db'],
+            ['mariadb-install-db', '--no-defaults', '--skip-test-db',
+             f'--datadir={self._root / str(first)}',
+             '--auth-root-authentication-method=normal'],
             check=True, capture_output=True)
-        peers = ','.join(f'127.0.0.1:{self._base + 10 + n}' for n in NODES)
+        # Copies of a node that has been in the cluster need no state transfer.
+        founder = self._start_node(first)
+        founder.terminate()
+        founder.wait()
+        for node in others:
+            shutil.copytree(self._root / str(first), self._root / str(node))
         for node in NODES:
-            data = shutil.copytree(empty, self._root / str(node))
-            own = f'127.0.0.1:{self._base + 10 + node}'
-            catch_up = f'127.0.0.1:{self._base + 20 + node}'
-            self._nodes[node] = self._run(
-                node, 'mariadbd', '--no-defaults', f'--datadir={data}',
-                f'--user={getpass.getuser()}', f'--socket={data}/socket',
-                '--bind-address=127.0.0.1', f'--port={self._base + node}',
-                '--max-connections=500', '--binlog-format=ROW',
-                '--innodb-autoinc-lock-mode=2',
-                '--innodb-flush-log-at-trx-commit=0', '--wsrep-on=ON',
-                f'--wsrep-provider={_PROVIDER}', f'--wsrep-node-address={own}',
-                f'--wsrep-provider-options=gmcast.listen_addr=tcp://{own};'
-                f'ist.recv_addr={catch_up};ist.recv_bind=127.0.0.1',
-                f'--wsrep-cluster-address=gcomm://{peers}',
-                # The nodes start from the same files.
-                '--wsrep-sst-method=skip', '--wsrep-sync-wait=1',
-                *(['--wsrep-new-cluster'] if node == NODES[0] else []))
-            self._wait_for(node, node)
+            self._nodes[node] = self._start_node(node)
+
+    def _start_node(self, node):
+        data = self._root / str(node)
+        peers = ','.join(f'127.0.0.1:{self._base + 10 + n}' for n in NODES)
+        own = f'127.0.0.1:{self._base + 10 + node}'
+        catch_up = f'127.0.0.1:{self._base + 20 + node}'
+        process = self._run(
+            node, 'mariadbd', '--no-defaults', f'--datadir={data}',
+            f'--user={getpass.getuser()}', f'--socket={data}/socket',
+            '--bind-address=127.0.0.1', f'--port={self._base + node}',
+            '--max-connections=500', '--binlog-format=ROW',
+            '--innodb-autoinc-lock-mode=2',
+            '--innodb-flush-log-at-trx-commit=0', '--wsrep-on=ON',
+            f'--wsrep-provider={_PROVIDER}', f'--wsrep-node-address={own}',
+            f'--wsrep-provider-options=gmcast.listen_addr=tcp://{own};'
+            f'ist.recv_addr={catch_up};ist.recv_bind={catch_up}',
+            f'--wsrep-cluster-address=gcomm://{peers}',
+            '--wsrep-sst-method=skip', '--wsrep-sync-wait=1',
+            *(['--wsrep-new-cluster'] if node == NODES[0] else []))
+        self._wait_for(node, node)
+        return process
 
     def _start_balancer(self):
         config = self._root / 'haproxy.cfg'
