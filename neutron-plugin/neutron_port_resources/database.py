@@ -353,11 +353,3 @@ def bound_ports(
             if port.consumer:
                 ports[port.consumer].append(port)
     return ports
-
-
-@db_api.retry_if_session_inactive()
-def network_of(context: n_context.Context, port_id: str) -> str | None:
-    with db_api.CONTEXT_READER.using(context):
-        network_id: str | None = context.session.scalar(
-            sa.select(_Port.network_id).where(_Port.id == port_id))
-    return network_id

@@ -31,7 +31,6 @@ from neutron_port_resources import limits
 from neutron_port_resources import model
 from neutron_port_resources import placement
 from neutron_port_resources import rest
-from neutron_port_resources import turns
 from neutron_port_resources import update
 
 _POLICY = qos_constants.QOS_POLICY_ID
@@ -105,8 +104,7 @@ class Hooks:
             with self._if_match.kept(context):
                 if _POLICY not in port['port']:
                     return call()
-                with turns.taken(database.network_of(context, id) or id):
-                    return self._run(context, id, call)
+                return self._run(context, id, call)
         return update_port
 
     def _wrap_update_network(self, method: _Method) -> _Method:
@@ -117,8 +115,7 @@ class Hooks:
             call = functools.partial(method, context, id, network)
             if _POLICY not in network['network']:
                 return call()
-            with turns.taken(id):
-                return self._run(context, id, call, bool(context.is_admin))
+            return self._run(context, id, call, bool(context.is_admin))
         return update_network
 
     def _wrap_rule_edit(self, method: _Method) -> _Method:
@@ -136,9 +133,7 @@ class Hooks:
                 self._state.edited = database.read_policy(context, policy_id)
                 return method(context, rule_cls, *args, **kwargs)
 
-            with turns.taken(policy_id):
-                return self._run(
-                    context, policy_id, call, bool(context.is_admin))
+            return self._run(context, policy_id, call, bool(context.is_admin))
         return edit_rule
 
     def _run(

@@ -19,6 +19,7 @@ from neutron_port_resources import booking
 from neutron_port_resources import database
 from neutron_port_resources import exceptions
 from neutron_port_resources import model
+from neutron_port_resources import turns
 
 LOG = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ class Update:
         self._booking: booking.Booking | None = None
         self._committed: booking.Booking | None = None
         self._committing = False
+        self._turn = turns.Turn()
         # Neutron forgets the If-Match header once it has checked it.
         self._if_match = context.get_transaction_constraint()
 
@@ -69,6 +71,7 @@ class Update:
             self._undo()
             if self._committed:
                 self._committed.secure()
+            self._turn.end()
 
     def _run(
         self, update: abc.Callable[[], database.Resource],
@@ -123,8 +126,13 @@ class Update:
 
     def _book(self, changes: list[model.Change]) -> None:
         self._undo()
-        self._booking = self._new_booking(changes)
-        self._booking.book()
+        # After a wait the changes are out of date, so the update runs again.
+        if not self._turn.take(
+            server for change in changes
+            if (server := change.before.consumer or change.after.consumer)
+        ):
+            self._booking = self._new_booking(changes)
+            self._booking.book()
         if self._if_match:
             self._context.set_transaction_constraint(
                 self._if_match.resource, self._if_match.resource_id,

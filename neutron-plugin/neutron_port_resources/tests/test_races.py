@@ -5,7 +5,6 @@ from concurrent import futures
 import math
 
 from neutron_port_resources.tests import base
-from neutron_port_resources.tests import cloud
 from neutron_port_resources import turns
 
 OUT = (base.BRIDGE, base.EGRESS)
@@ -94,11 +93,11 @@ class NovaRaceTest(base.TestCase):
 
 
 class TwoChangesTest(base.TestCase):
-    def on_two_controllers(self):
+    def let_turns_expire(self):
         self.patch(turns, 'PATIENCE', 0)
 
     def test_of_two_changes_to_a_port_the_later_commit_wins(self):
-        self.on_two_controllers()
+        self.let_turns_expire()
         server, port = self.bound_port(self.policy(2000))
         for outer, inner in ((3000, 1000), (0, 2000), (1000, 1000), (0, 0),
                              (3000, 3000), (1000, 0)):
@@ -108,7 +107,7 @@ class TwoChangesTest(base.TestCase):
             self.assert_books(server, {OUT: outer} if outer else {})
 
     def test_a_port_that_takes_its_own_policy_leaves_the_networks_change(self):
-        self.on_two_controllers()
+        self.let_turns_expire()
         network = self.network(policy=self.policy(1000))
         server, port = self.bound_port(network=network)
         self.after_the_write(lambda: self.set_policy(port, self.policy(3000)))
@@ -117,7 +116,7 @@ class TwoChangesTest(base.TestCase):
         self.assert_books(server, {OUT: 3000})
 
     def test_a_port_falls_back_to_the_networks_newest_policy(self):
-        self.on_two_controllers()
+        self.let_turns_expire()
         network = self.network(policy=self.policy(1000))
         server, port = self.bound_port(self.policy(3000), network)
         self.after_the_write(
@@ -125,7 +124,7 @@ class TwoChangesTest(base.TestCase):
         self.assert_accepted(self.set_policy(port, None))
         self.assert_books(server, {OUT: 2000})
 
-    def test_on_one_controller_a_change_waits_for_its_turn(self):
+    def test_a_change_waits_for_its_turn_with_the_server(self):
         server, port = self.bound_port()
         first, second = self.policy(60_000), self.new_policy(70_000)
         pool = futures.ThreadPoolExecutor()
@@ -141,8 +140,27 @@ class TwoChangesTest(base.TestCase):
         self.assert_accepted(waiting[0].result())
         self.assert_books(server, {OUT: 70_000})
 
-    def test_a_bad_lock_path_stops_no_change(self):
-        cloud.override(self, 'oslo_concurrency', lock_path=f'{__file__}/locks')
+    def test_changes_that_overlap_on_two_networks_are_booked_in_turn(self):
+        server, port = self.bound_port(self.policy(2000))
+        _, other = self.bound_port(self.policy(1000), self.network(), server)
+        lower, higher = self.policy(500), self.policy(3000)
+        pool = futures.ThreadPoolExecutor()
+        self.addCleanup(pool.shutdown)
+        waiting = []
+
+        def overlap():
+            waiting.append(pool.submit(self.set_policy, other, higher))
+            self.assertTrue(futures.wait(waiting, timeout=1).not_done)
+
+        self.after_the_write(overlap)
+        self.assert_accepted(self.set_policy(port, lower))
+        self.assert_accepted(waiting[0].result())
+        self.assert_books(server, {OUT: 3500})
+
+    def test_the_turn_of_a_worker_that_died_expires(self):
+        self.patch(turns, 'PATIENCE', 2)
         server, port = self.bound_port()
+        turns.Turn().take([server])
         self.assert_accepted(self.set_policy(port, self.policy(1000)))
+        self.assertFalse(turns.Turn().take([server]))
         self.assert_books(server, {OUT: 1000})

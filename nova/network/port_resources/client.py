@@ -95,7 +95,10 @@ class PortClient:
         self, collection: str, key: str, values: abc.Iterable[str],
         **filters: object,
     ) -> list[dict[str, ty.Any]]:
-        """The members of a collection whose ``key`` is among ``values``."""
+        """The members of a collection whose ``key`` is among ``values``.
+
+        Unless ``fields`` has the id, Neutron gives only the first page.
+        """
         ids = list(dict.fromkeys(values))
         found = []
         for start in range(0, len(ids), IDS_PER_REQUEST):

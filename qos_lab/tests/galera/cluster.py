@@ -7,6 +7,7 @@ node than it has written on. That is the harshest way to use Galera.
 
 import contextlib
 import getpass
+import os
 import pathlib
 import shutil
 import subprocess
@@ -100,19 +101,15 @@ class Cluster(contextlib.ExitStack):
         return process
 
     def _start_nodes(self):
-        first, *others = NODES
-        subprocess.run(
-            ['mariadb-install-db', '--no-defaults', '--skip-test-db',
-             f'--datadir={self._root / str(first)}',
-             '--auth-root-authentication-method=normal'],
-            check=True, capture_output=True)
-        # Copies of a node that has been in the cluster need no state transfer.
-        founder = self._start_node(first)
-        founder.terminate()
-        founder.wait()
-        for node in others:
-            shutil.copytree(self._root / str(first), self._root / str(node))
+        # The transfer of the state to a new node does not work as root.
+        self._user = 'mysql' if os.geteuid() == 0 else getpass.getuser()
+        shutil.chown(self._root, self._user)
         for node in NODES:
+            subprocess.run(
+                ['mariadb-install-db', '--no-defaults', '--skip-test-db',
+                 f'--datadir={self._root / str(node)}', f'--user={self._user}',
+                 '--auth-root-authentication-method=normal'],
+                check=True, capture_output=True)
             self._nodes[node] = self._start_node(node)
 
     def _start_node(self, node):
@@ -122,7 +119,7 @@ class Cluster(contextlib.ExitStack):
         catch_up = f'127.0.0.1:{self._base + 20 + node}'
         process = self._run(
             node, 'mariadbd', '--no-defaults', f'--datadir={data}',
-            f'--user={getpass.getuser()}', f'--socket={data}/socket',
+            f'--user={self._user}', f'--socket={data}/socket',
             '--bind-address=127.0.0.1', f'--port={self._base + node}',
             '--max-connections=500', '--binlog-format=ROW',
             '--innodb-autoinc-lock-mode=2',
@@ -131,7 +128,8 @@ class Cluster(contextlib.ExitStack):
             f'--wsrep-provider-options=gmcast.listen_addr=tcp://{own};'
             f'ist.recv_addr={catch_up};ist.recv_bind={catch_up}',
             f'--wsrep-cluster-address=gcomm://{peers}',
-            '--wsrep-sst-method=skip', '--wsrep-sync-wait=1',
+            f'--wsrep-sst-receive-address=127.0.0.1:{self._base + 30 + node}',
+            '--wsrep-sync-wait=1',
             *(['--wsrep-new-cluster'] if node == NODES[0] else []))
         self._wait_for(node, node)
         return process

@@ -32,6 +32,12 @@ class StaleProviderTest(moves.MoveTestCase):
         self.assertIn('no agent reports', reasons[OLD])
         self.assertIn('no bandwidth', reasons[NEW])
 
+    def test_an_agent_on_a_later_page_is_not_taken_for_gone(self):
+        self.neutron.page_size = 1
+        self.assertEqual(
+            {self.stale},
+            {row['provider'] for row in self.manage('audit')['drifts']})
+
     def test_no_boot_and_no_move_is_booked_on_it(self):
         vacate = self.offer_only_the_stale_one()
         failed = self.boot(self.port(10), host='compute2', status='ERROR')
