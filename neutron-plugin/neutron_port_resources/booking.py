@@ -223,6 +223,7 @@ class Booking:
         self.ports = list(remapped.values())
         bound = database.bound_ports(self._context, list(allocations))
         self._refuse_shared_providers(bound, remapped)
+        self._refuse_raises_on_disabled_links(remapped)
         writes = []
         for consumer, changes in self._by_consumer().items():
             if (allocation := allocations[consumer]) is None:
@@ -238,6 +239,19 @@ class Booking:
                     amounts.requested(bound[consumer]), is_shared=any(
                         slot.provider in raised for slot in held - new)))
         return writes
+
+    def _refuse_raises_on_disabled_links(
+        self, remapped: abc.Mapping[str, model.Port],
+    ) -> None:
+        raised = [
+            (port, {slot.provider for slot in more})
+            for change in self._of_servers
+            if (port := remapped.get(change.after.id)) and (more := (
+                amounts.requested([port]) -
+                amounts.requested([change.before])))]
+        disabled = self._placement.disabled_links() if raised else set()
+        if refused := [port for port, links in raised if links & disabled]:
+            raise exceptions.LinkDisabled(refused)
 
     def _refuse_shared_providers(
         self, bound: abc.Mapping[str, list[model.Port]],

@@ -57,6 +57,12 @@ class GuaranteeDoesNotFit(Refusal):
         self.breaks_units = breaks_units
 
 
+class LinkDisabled(Refusal):
+    message = _REFUSED + (
+        'the link that carries a bound port is out of service, so its '
+        'guarantee can be lowered but not raised.')
+
+
 class GuaranteesNotIsolated(Refusal):
     message = _REFUSED + (
         "the flavor of a port's server has group_policy=isolate, and another "

@@ -102,8 +102,9 @@ class Misfits:
         wanted = amounts.by_class(
             group for group in port.groups
             if group.kind is model.Kind.BANDWIDTH)
+        disabled = self._client.disabled_links()
         return any(
             all(amount <= self._left(amounts.Slot(other.uuid, name))
                 for name, amount in wanted.items())
             for other in self._finder.links_on_host(self._changes[port.id])
-            if other != own)
+            if other != own and other.uuid not in disabled)

@@ -23,6 +23,8 @@ from neutron_port_resources import rest
 
 LOG = logging.getLogger(__name__)
 
+# The aggregate of the links that "nova-manage" has taken out of service.
+_DISABLED = 'd15ab1ed-114c-4e70-8a57-0f5e41ce0000'
 _CATCH_UP_PAUSES = (0, 0.05, 0.2, 0.5, 1)
 
 #: Decorates a function that reads allocations and then writes them.
@@ -126,6 +128,9 @@ class Client(rest.Client):
 
     def providers_with(self, *traits: str) -> list[Provider]:
         return self._providers(required=','.join(traits))
+
+    def disabled_links(self) -> set[str]:
+        return {p.uuid for p in self._providers(member_of=_DISABLED)}
 
     def provider(self, uuid: str) -> Provider | None:
         return next(iter(self._providers(uuid=uuid)), None)

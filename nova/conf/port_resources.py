@@ -71,12 +71,34 @@ Keep this longer than ``[libvirt] device_detach_attempts`` times
         default=False,
         help="""
 If a server's host has no room for a port that is being attached, live migrate
-the server to a host that has. The attach answers 409, and the user tries again
-once the server is ACTIVE. Set this on nova-api.
+the server to a host that has, and attach the port there. Set this on nova-api.
 
 The policy rule ``os_compute_api:os-attach-interfaces:move_to_fit`` says who
 may cause such a migration. A locked server is never moved, and neither is one
-whose flavor has the extra spec ``port_resources:move_to_fit=false``.
+whose flavor has the extra spec ``port_resources:move_to_fit=false``. A live
+migration unplugs a server's VFs for a while, so a server that has any is moved
+only if that extra spec is true.
+"""),
+    cfg.IntOpt(
+        'move_to_fit_timeout',
+        default=45,
+        min=0,
+        help="""
+Seconds, from its start, that an attach waits for such a migration. After that
+it answers 409, and the user tries again once the server is ACTIVE. The attach
+itself follows the wait, so keep this well below the time-out of any proxy in
+front of nova-api.
+"""),
+    cfg.IntOpt(
+        'move_to_fit_waiters',
+        default=4,
+        min=0,
+        help="""
+How many attaches may wait for such a migration on one API host. The others
+answer 409 at once. Each takes a worker, so keep this below their number.
+
+The workers count together through ``[oslo_concurrency] lock_path``. If that is
+not set, each process counts for itself.
 """),
     cfg.IntOpt(
         'request_timeout',

@@ -3,7 +3,8 @@
 
 A *pin* is the ``parent_ifname`` tag in the request's spec. It limits the
 claim to the VFs of the PF with that interface name. A tag of None matches
-the VFs whose PF has no known name, and several specs are alternatives.
+the VFs whose PF has no known name, and several specs are alternatives. The
+``address`` tag limits it in the same way, by the PF's PCI address.
 """
 
 import collections
@@ -17,6 +18,8 @@ from nova.port_resources import vf_supply
 from nova.port_resources import vnic as port_vnic
 
 TAG = port_vnic.PARENT
+_NIC = 'address'
+_NO_SUCH_NIC = 'none'
 
 
 def port_requests(
@@ -30,22 +33,40 @@ def port_requests(
         if request.requester_id and 'spec' in request]
 
 
-def pin_to_any(
-    request: 'objects.InstancePCIRequest', tags: abc.Sequence[str | None],
+def pin(
+    request: 'objects.InstancePCIRequest', use: vf_supply.Use,
+    supply: vf_supply.Supply, nic: str | None = None, wanted: int = 1,
 ) -> None:
-    """Limit the request to the VFs with one of the tags, if there are any."""
-    plain: list[dict[str, ty.Any]] = []
-    for spec in request.spec:
-        spec.pop(TAG, None)
-        if spec not in plain:
-            plain.append(spec)
-    request.spec[:] = [
-        {**spec, TAG: tag} for spec in plain for tag in tags] or plain
+    """Limit the request to the VFs that the port may take on its link.
+
+    :param nic: the PF that keeps it apart from the claim's other ports.
+    :param wanted: how many VFs the claim needs for this link in all.
+    """
+    vnic, _link = use
+    nics = [nic] if nic else supply.open_nics()
+    if vnic.apart and not nic:
+        nics = sorted({p.nic for p in supply.sources(*use) if p.nic})
+    _limit(request, TAG, supply.pins(*use, wanted))
+    _limit(request, _NIC, [] if nics is None else nics or [_NO_SUCH_NIC])
 
 
 def clear(requests: 'abc.Iterable[objects.InstancePCIRequest]') -> None:
     for request in requests:
-        pin_to_any(request, [])
+        _limit(request, TAG, [])
+        _limit(request, _NIC, [])
+
+
+def _limit(
+    request: 'objects.InstancePCIRequest', key: str,
+    values: abc.Sequence[str | None],
+) -> None:
+    plain: list[dict[str, ty.Any]] = []
+    for spec in request.spec:
+        spec.pop(key, None)
+        if spec not in plain:
+            plain.append(spec)
+    request.spec[:] = [
+        {**spec, key: value} for spec in plain for value in values] or plain
 
 
 def pinned_first(
@@ -57,7 +78,9 @@ def pinned_first(
     not come first and take the last VF of a PF that another one needs.
     """
     def breadth(request: 'objects.InstancePCIRequest') -> float:
-        return sum(TAG in spec for spec in request.spec) or math.inf
+        return min(
+            len({spec[key] for spec in request.spec if key in spec}) or
+            math.inf for key in (TAG, _NIC))
 
     return sorted(requests, key=breadth)
 
@@ -65,10 +88,12 @@ def pinned_first(
 def pin_to_links(
     requests: 'abc.Iterable[objects.InstancePCIRequest]',
     uses: abc.Mapping[str, vf_supply.Use], supply: vf_supply.Supply,
+    nics: abc.Mapping[str, str],
 ) -> None:
     """Limit each port's request to the VFs that its link can serve.
 
     :param uses: by port id.
+    :param nics: the PF of each port that has to be kept apart.
     :raises: CannotBind.
     """
     wanted = collections.Counter(link.id for _vnic, link in uses.values())
@@ -77,4 +102,6 @@ def pin_to_links(
             vnic, link = use
             if not supply.can_bind(vnic, link):
                 raise errors.CannotBind(request.requester_id)
-            pin_to_any(request, supply.pins(vnic, link, wanted[link.id]))
+            pin(
+                request, use, supply, nics.get(request.requester_id),
+                wanted[link.id])

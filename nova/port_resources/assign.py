@@ -33,6 +33,7 @@ PATIENCE = 1_000_000
 # The search counts these as it counts Placement's resource classes.
 _VF = 'a VF'
 _ISOLATION = 'a link of its own'
+_APART = 'a PF of its own among the ports tagged '
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +53,9 @@ class Way(ty.NamedTuple):
     link_id: str
     # How many of its groups are not on their preferred provider.
     moved: int
+    port_id: str = ''
+    apart: frozenset[str] = frozenset()
+    pool: vf_supply.Pool = vf_supply.UNLIMITED
 
 
 # Gives the way that is to be tried first the lowest value.
@@ -62,7 +66,7 @@ def fullest(way: Way, free: Free) -> int:
     """Keep the large gaps for the large ports that may come later."""
     return sum(
         free[slot] for slot in way.amounts
-        if slot.resource_class not in (_VF, _ISOLATION))
+        if slot.resource_class in port_demand.NETWORK_CLASSES)
 
 
 def smallest_change(way: Way, free: Free) -> tuple[int, int]:
@@ -78,7 +82,8 @@ def assignments(
     """Yield each way to place all of the ports, the preferred ones first.
 
     :param links: with the room that they have for these ports.
-    :param supply: the free VFs, unless the ports have theirs already.
+    :param supply: the free VFs, unless the ports have theirs already. With it,
+        SR-IOV ports without a guarantee count too, and ports are kept apart.
     :param held: the rest of the allocation, which counts towards max_unit.
     :param isolate: whether each group needs a provider of its own.
     """
@@ -89,26 +94,38 @@ def assignments(
             link.units_of(name).max_unit - held[link.slot(name)])
         for link in links for name in link.capacity}
     ports = [list(_ways(need, links, supply)) for need in needs
-             if need.demand.groups]
-    vf_slots = _vf_slots(itertools.chain.from_iterable(ports))
-    free |= {slot: pool.free for pool, slot in vf_slots.items()}
+             if need.demand.groups or supply and need.vnic.is_sriov]
+    free |= _count_vfs(ports)
     free |= {link.slot(_ISOLATION): 1 for link in links}
-    for way, pool in itertools.chain.from_iterable(ports):
-        if pool in vf_slots:
-            way.amounts[vf_slots[pool]] = 1
-        if isolate:
+    if isolate:
+        for way in itertools.chain.from_iterable(ports):
             way.amounts.update(
                 port_demand.Slot(provider, _ISOLATION)
                 for provider in way.mapping.values())
-    return _Search(
-        ([way for way, _pool in ways] for ways in ports), free, prefer,
-        patience).run()
+    return _Search(ports, free, prefer, patience).run(lambda way: way.mapping)
+
+
+def nics(
+    uses: abc.Mapping[str, vf_supply.Use], supply: vf_supply.Supply,
+) -> abc.Iterator[dict[str, str]]:
+    """Yield each way to give VFs to ports whose links are settled.
+
+    A way names the PF of each port that has to be kept apart, by port id.
+    """
+    if not any(vnic.apart for vnic, _link in uses.values()):
+        return iter([{}] if supply.fits(uses.values()) else [])
+    ports = [
+        [Way({}, port_demand.Amounts(), link.id or _link_for(pool), 0, port_id,
+             vnic.apart, pool) for pool in supply.sources(vnic, link)]
+        for port_id, (vnic, link) in uses.items() if vnic.is_sriov]
+    return _Search(ports, _count_vfs(ports), fullest, PATIENCE).run(
+        lambda way: {way.port_id: str(way.pool.nic)} if way.apart else {})
 
 
 def _ways(
     need: Need, links: abc.Sequence[port_links.Link],
     supply: vf_supply.Supply | None,
-) -> abc.Iterator[tuple[Way, vf_supply.Pool]]:
+) -> abc.Iterator[Way]:
     demand, groups = need.demand, need.demand.groups
     if supply is None:
         links = list(filter(need.vnic.could_be_on, links))
@@ -122,14 +139,22 @@ def _ways(
         ):
             continue
         mapping = {id_: link.id for id_, link in chosen.items()}
-        link = chosen[(demand.bandwidth_group or groups[0]).id]
+        link = vf_supply.NO_LINK
+        if demand.bandwidth_group:
+            link = chosen[demand.bandwidth_group.id]
         moved = sum(mapping[group.id] != group.provider for group in groups)
-        pools = [vf_supply.UNLIMITED]
-        if supply and demand.bandwidth_group:
-            pools = supply.sources(need.vnic, link)
+        pools = supply.sources(need.vnic, link) if supply else [
+            vf_supply.UNLIMITED]
         for pool in pools:
-            amounts = demand.mapped_to(mapping).amounts
-            yield Way(mapping, amounts, link.id, moved), pool
+            yield Way(
+                mapping, demand.mapped_to(mapping).amounts,
+                link.id or next(iter(mapping.values()), _link_for(pool)),
+                moved, demand.port_id, need.vnic.apart, pool)
+
+
+def _link_for(pool: vf_supply.Pool) -> str:
+    """What stands for the link of a port without a guarantee."""
+    return f'PF {pool.nic}'
 
 
 def _is_one_subtree(links: abc.Sequence[port_links.Link]) -> bool:
@@ -139,14 +164,32 @@ def _is_one_subtree(links: abc.Sequence[port_links.Link]) -> bool:
         for top in links)
 
 
+def _count_vfs(
+    ports: abc.Iterable[list[Way]],
+) -> dict[port_demand.Slot, int]:
+    """Add to each way what it takes of a PF, and give what there is of that.
+    """
+    ways = [
+        way for way in itertools.chain.from_iterable(ports)
+        if way.pool is not vf_supply.UNLIMITED]
+    slots = _vf_slots(ways)
+    free = {slot: pool.free for pool, slot in slots.items()}
+    homes = {pool.nic: slot.provider for pool, slot in slots.items()}
+    for way in ways:
+        way.amounts[slots[way.pool]] = 1
+        for name in way.apart:
+            slot = port_demand.Slot(homes[way.pool.nic], _APART + name)
+            way.amounts[slot] = free[slot] = 1
+    return free
+
+
 def _vf_slots(
-    ways: abc.Iterable[tuple[Way, vf_supply.Pool]],
+    ways: abc.Iterable[Way],
 ) -> dict[vf_supply.Pool, port_demand.Slot]:
     """A pool that only one link uses counts as a part of that link."""
     users = collections.defaultdict(set)
-    for way, pool in ways:
-        if pool is not vf_supply.UNLIMITED:
-            users[pool].add(way.link_id)
+    for way in ways:
+        users[way.pool].add(way.link_id)
     slots: dict[vf_supply.Pool, port_demand.Slot] = {}
     for number, (pool, link_ids) in enumerate(users.items()):
         slot = port_demand.Slot(min(link_ids), _VF)
@@ -173,13 +216,13 @@ class _Search:
         self._ports = sorted(map(self._fitting, ports), key=_hardest_first)
         self._dead_ends: set[abc.Hashable] = set()
 
-    def run(self) -> abc.Iterator[Assignment]:
-        # Ways that differ only in their pool of VFs give the same assignment.
+    def run(
+        self, outcome: abc.Callable[[Way], abc.Mapping[str, str]],
+    ) -> abc.Iterator[dict[str, str]]:
+        """Yield each outcome once, though different ways may lead to it."""
         seen = set()
         for ways in self._place(0):
-            found = {
-                group: link for way in ways
-                for group, link in way.mapping.items()}
+            found = {k: v for way in ways for k, v in outcome(way).items()}
             if (key := frozenset(found.items())) not in seen:
                 seen.add(key)
                 yield found
@@ -238,7 +281,7 @@ class _Search:
         for ways in ports:
             for slot, amount in ways[0].amounts.items():
                 spare[slot.resource_class] -= amount
-        return min(spare.values()) >= 0
+        return min(spare.values(), default=0) >= 0
 
     def _has_seats(self, ports: abc.Sequence[list[Way]]) -> bool:
         """Whether the ports fit, if each link takes as many as it ever could.
@@ -255,10 +298,11 @@ class _Search:
             for link_id, amounts in own.items():
                 least[link_id].append(amounts)
         return matching.can_seat(options, {
-            link_id: min(
+            link_id: min((
                 sum(total <= self._free[slot] for total in
                     itertools.accumulate(sorted(each[slot] for each in asked)))
-                for slot in set[port_demand.Slot]().union(*asked))
+                for slot in set[port_demand.Slot]().union(*asked)
+            ), default=len(asked))
             for link_id, asked in least.items()})
 
     def _state(self, position: int) -> abc.Hashable:

@@ -23,6 +23,9 @@ class Cause(enum.Enum):
     NO_PARENT_INTERFACE = enum.auto()
     NOT_ISOLATED = enum.auto()
     UNIT_LIMIT = enum.auto()
+    LINK_DISABLED = enum.auto()
+    NOT_APART = enum.auto()
+    NIC_UNKNOWN = enum.auto()
 
 
 class BindCause(enum.Enum):

@@ -32,6 +32,11 @@ class Units(ty.NamedTuple):
         amount = max(amount, self.min_unit)
         return amount + -amount % self.step_size
 
+    def round_down(self, amount: int) -> int:
+        amount = min(amount, self.max_unit)
+        amount -= amount % self.step_size
+        return amount if amount >= self.min_unit else 0
+
     def broken_by(self, amount: int) -> str:
         """The limit that rules out an amount which is not allowed."""
         if amount > self.max_unit:

@@ -23,6 +23,8 @@ from nova.port_resources import vnic as port_vnic
 
 # A port, and the link that its bandwidth is to be booked on.
 Use = tuple[port_vnic.Vnic, port_links.Link]
+# The link of a port that has no bandwidth to book.
+NO_LINK = port_links.Link('')
 
 _PF = fields.PciDeviceType.SRIOV_PF
 _NO_NIC = fields.PciDeviceType.STANDARD
@@ -42,6 +44,8 @@ class Pool:
     # The tracker's pool. A PF whose VFs are all in use may have none.
     tags: abc.Mapping[str, ty.Any] | None = None
     is_whole_pf: bool = False
+    # The PF's PCI address.
+    nic: str | None = None
 
     @property
     def numa_node(self) -> int | None:
@@ -70,7 +74,13 @@ class Supply:
     """One node's VFs."""
 
     pools: abc.Sequence[Pool]
-    # These narrow or widen what ``sources`` gives.
+    # The addresses of free network devices that show no PF, as VFs do on a
+    # host that is itself a guest.
+    loose: frozenset[str] = frozenset()
+    # These narrow or widen what ``sources`` gives. The first has the addresses
+    # of the PFs that must not be used, each with the reason.
+    closed: abc.Mapping[str, errors.Cause] = dataclasses.field(
+        default_factory=dict)
     counts_vfs: bool = True
     needs_names: bool = False
     numa_node: int | None = None
@@ -81,6 +91,7 @@ class Supply:
         devices: 'abc.Iterable[objects.PciDevice]' = (),
     ) -> 'Supply':
         """The tracker's pools count the VFs, and its devices describe them."""
+        pools = list(pools)
         vfs = collections.defaultdict(list)
         for device in devices:
             if device.dev_type != _NO_NIC:
@@ -102,8 +113,28 @@ class Supply:
                 free=pool['count'] if pool else 0, tag=tag,
                 pf=tag or names.get(address),
                 modes=_modes(vfs.get((address, tag, is_pf), [])), tags=pool,
-                is_whole_pf=is_pf)
-            for (address, tag, is_pf), pool in found])
+                is_whole_pf=is_pf, nic=address)
+            for (address, tag, is_pf), pool in found], loose=frozenset(
+                pool.get('address', '') for pool in pools
+                if pool.get('dev_type') == _NO_NIC and
+                pool.get('physical_network')))
+
+    def without(
+        self, nics: abc.Iterable[str], cause: errors.Cause,
+    ) -> 'Supply':
+        return dataclasses.replace(
+            self, closed={**dict.fromkeys(nics, cause), **self.closed})
+
+    def without_disabled(self, pfs: abc.Container[str | None]) -> 'Supply':
+        """:param pfs: the names of those that are out of service."""
+        return self.without(
+            (pool.nic for pool in self.pools if pool.nic and pool.pf in pfs),
+            errors.Cause.LINK_DISABLED)
+
+    def open_nics(self) -> list[str] | None:
+        """What a claim has to be limited to, or None if nothing is closed."""
+        nics = {pool.nic for pool in self.pools if pool.nic} | self.loose
+        return sorted(nics - self.closed.keys()) if self.closed else None
 
     def by_numa_node(self) -> list['Supply']:
         nodes = {pool.numa_node for pool in self.pools}
@@ -113,7 +144,7 @@ class Supply:
 
     def can_bind(self, vnic: port_vnic.Vnic, link: port_links.Link) -> bool:
         """Whether the port could be bound there, were every VF free."""
-        if not vnic.is_sriov:
+        if not vnic.is_sriov or link is NO_LINK:
             return vnic.binds(link)
         pools = self._behind(vnic, link)
         return bool(link.device) and (
@@ -126,45 +157,54 @@ class Supply:
         """The pools from which a port on that link may take its VF."""
         if not self.can_bind(vnic, link):
             return []
-        if not (vnic.is_sriov and self.counts_vfs):
+        if not vnic.is_sriov or not vnic.apart and (
+            not self.counts_vfs or link is NO_LINK and self.loose
+        ):
             return [UNLIMITED]
         return [
             pool for pool in self._behind(vnic, link)
-            if pool.binds(vnic, link) and
+            if pool.binds(vnic, link) and pool.nic not in self.closed and
+            (pool.nic or not vnic.apart) and
             self.numa_node in (None, pool.numa_node) and
             (pool.tag or not (self.needs_names and link.pf))]
 
     def fits(self, uses: abc.Iterable[Use]) -> bool:
-        """Whether each port can be bound, with a free VF if it takes one."""
+        """Whether each port can be bound, with a free VF if it takes one.
+
+        Keeping ports apart from each other is left to ``assign``.
+        """
         return matching.can_seat(
             [self.sources(*use) for use in uses],
             {pool: pool.free for pool in (*self.pools, UNLIMITED)})
-
-    def has_any_for(self, vnic: port_vnic.Vnic) -> bool:
-        """Whether a port that is booked on no link can have a device."""
-        return any(
-            pool.free for pool in self._behind(vnic, port_links.Link('')))
 
     def obstacle(
         self, vnic: port_vnic.Vnic, link: port_links.Link,
     ) -> errors.Cause | None:
         """Why one port does not fit on a link that has its bandwidth."""
-        if vnic.is_sriov and not link.device:
+        if vnic.is_sriov and not link.device and link is not NO_LINK:
             return errors.Cause.NO_PARENT_INTERFACE
         if not self.can_bind(vnic, link):
             return errors.Cause.NOT_ON_HOST
-        return None if self.fits([(vnic, link)]) else errors.Cause.NO_FREE_VF
+        if self.fits([(vnic, link)]):
+            return None
+        opened = dataclasses.replace(self, closed={})
+        for pool in opened.sources(vnic, link):
+            if pool.free and pool.nic and pool.nic in self.closed:
+                return self.closed[pool.nic]
+        if opened.fits([(dataclasses.replace(vnic, apart=frozenset()), link)]):
+            return errors.Cause.NIC_UNKNOWN
+        return errors.Cause.NO_FREE_VF
 
     def pins(
         self, vnic: port_vnic.Vnic, link: port_links.Link, wanted: int = 1,
     ) -> list[str | None]:
-        """The names for ``pf_pins.pin_to_any``, if the port can be bound.
+        """The names for ``pf_pins.pin``, if the port can be bound.
 
         The counts may lag, so whether a VF is free is left to the claim.
 
         :param wanted: how many VFs the claim needs for this link in all.
         """
-        if not vnic.is_sriov:
+        if not vnic.is_sriov or link is NO_LINK:
             return []
         usable = self.sources(vnic, link)
         tags = list(dict.fromkeys(pool.tag for pool in usable))

@@ -20,6 +20,8 @@ from nova.port_resources import links as port_links
 SWITCHDEV = 'switchdev'
 # The key under which a VF, and a pool of VFs, has its PF's interface name.
 PARENT = 'parent_ifname'
+# Ports of one server with the same tag of this form must not share a PF.
+APART = 'apart:'
 
 # A bridge binds the other vNIC types whatever their capabilities.
 _NEED_SWITCHDEV_ON_A_BRIDGE = frozenset({
@@ -44,6 +46,8 @@ class Vnic:
     parent: str | None = None
     vf_switchdev: bool | None = None
     vif_type: str | None = None
+    # The names in its tags that keep it apart from other ports.
+    apart: frozenset[str] = frozenset()
 
     @classmethod
     def from_port(cls, port: port_demand.Port) -> 'Vnic':
@@ -52,7 +56,8 @@ class Vnic:
         return cls(
             type=port.get('binding:vnic_type', model.VNIC_TYPE_NORMAL),
             switchdev=SWITCHDEV in (profile.get('capabilities') or ()),
-            physnet_traits=link.physnet_traits if link else frozenset())
+            physnet_traits=link.physnet_traits if link else frozenset(),
+            apart=apart_names(port))
 
     @property
     def is_sriov(self) -> bool:
@@ -104,6 +109,19 @@ class Vnic:
         if self.vif_type in (model.VIF_TYPE_OVS, model.VIF_TYPE_VHOSTUSER):
             return link.agent != port_links.SRIOV_AGENT
         return self.binds(link, self.vf_switchdev)
+
+
+def apart_names(port: port_demand.Port) -> frozenset[str]:
+    return frozenset(
+        tag[len(APART):].strip()
+        for tag in map(str.strip, port.get('tags') or ())
+        if tag.lower().startswith(APART))
+
+
+def nic_of(device: 'objects.PciDevice') -> str | None:
+    """The address of a VF's PF or of a PF itself, if the host knows it."""
+    is_pf = device.dev_type == fields.PciDeviceType.SRIOV_PF
+    return device.address if is_pf else device.parent_addr
 
 
 def parent_of(device: 'objects.PciDevice') -> str | None:

@@ -110,7 +110,7 @@ class Tenant:
             'delete a server': (self._delete_server, 1),
             'boot a server': (self._boot, 6),
             'hard reboot': (self._reboot, 1),
-            'reset-state in mid-move': (self._reset_a_move, 2),
+            'reset-state in mid-move': (self._reset_a_move, 5),
             **{
                 kind: (functools.partial(self._move, kind), weight)
                 for kind, weight in _MOVES.items()

@@ -27,6 +27,9 @@ _ADVICE = {
     Kind.NEVER_PLUGGED: _('detach the port, then attach it again'),
     Kind.WRONG_HOST: _('detach and attach the port, or move the server'),
     Kind.UNWIRED: _("check the host's Neutron agent, or its ovn-controller"),
+    Kind.NOT_APART: _(
+        'move the server, or detach and attach the port; only an SR-IOV port '
+        'can be kept apart'),
     Kind.NO_BINDING: _(
         "create a binding on the server's host, with Neutron's port bindings "
         "API"),

@@ -4,9 +4,11 @@
 from collections import abc
 import contextlib
 import dataclasses
+import difflib
 import functools
 import operator
 import re
+import typing as ty
 
 from oslo_db import exception as db_exceptions
 from oslo_utils import uuidutils
@@ -41,6 +43,7 @@ class Host:
     context: nova_context.RequestContext
     is_up: bool = True
     is_disabled: bool = False
+    cell: 'objects.CellMapping | None' = None
 
     @property
     def state(self) -> str:
@@ -79,27 +82,27 @@ class Cloud:
                 self.placement, self.neutron, names)
         return self._agents[names]
 
+    def providers(self) -> list[dict[str, ty.Any]]:
+        return self.placement.get(
+            '/resource_providers', 'resource_providers')['resource_providers']
+
     def holdings(self) -> bulk_reads.Holdings:
         """Every allocation of the cloud."""
-        providers = self.placement.get(
-            '/resource_providers', 'resource_providers')['resource_providers']
         return bulk_reads.Holdings(self.placement, (
-            provider['uuid']
-            for provider in output.with_progress(providers, _('Provider'))))
+            provider['uuid'] for provider in
+            output.with_progress(self.providers(), _('Provider'))))
 
     def hosts(self, names: abc.Collection[str] = ()) -> list[Host]:
         """The compute hosts of every cell that answers, or those named."""
         is_up = servicegroup.API().service_is_up
         hosts = [
-            Host(service.host, context, is_up(service), service.disabled)
-            for context, services in self._answering(self._cells())
-            for service in sorted(services, key=operator.attrgetter('host'))
-            if not names or service.host in names]
-        missing = sorted({*names} - {host.name for host in hosts})
-        if missing and not self.errors:
-            raise errors.NotFound(
-                _('There is no compute host %r.') % missing[0])
-        return hosts
+            Host(service.host, context, is_up(service), service.disabled, cell)
+            for cell, context, services in self._answering(self._cells())
+            for service in sorted(services, key=operator.attrgetter('host'))]
+        known = {host.name for host in hosts}
+        if (missing := sorted({*names} - known)) and not self.errors:
+            raise not_found(_('compute host'), missing[0], known)
+        return [host for host in hosts if not names or host.name in names]
 
     def server(self, server_id: str) -> tuple['objects.Instance', Host | None]:
         """The server and, unless it is on none, its host."""
@@ -116,12 +119,13 @@ class Cloud:
             if not (cells := self._answering([mapping.cell_mapping])):
                 raise exception.NovaException(
                     _('Server %s is in that cell.') % server_id)
-            [(context, _services)] = cells
+            [(cell, context, _services)] = cells
             instance = objects.Instance.get_by_uuid(
                 context, server_id, expected_attrs=['flavor'])
         except (exception.InstanceMappingNotFound, exception.InstanceNotFound):
             raise missing from None
-        host = Host(instance.host, context) if instance.host else None
+        host = Host(
+            instance.host, context, cell=cell) if instance.host else None
         return instance, host
 
     def server_id(self, name_or_id: str) -> str:
@@ -130,9 +134,9 @@ class Cloud:
             return str(self.server(name_or_id)[0].uuid)
         # The database takes a regular expression, whose dialect varies.
         pattern = '^' + re.sub('[^A-Za-z0-9]+', '.+', name_or_id) + '$'
-        return _only(_('server'), name_or_id, [
+        return only(_('server'), name_or_id, [
             server.uuid
-            for context, _services in self._answering(self._cells())
+            for _cell, context, _services in self._answering(self._cells())
             for server in objects.InstanceList.get_by_filters(
                 context, {'display_name': pattern, 'deleted': False},
                 expected_attrs=[])
@@ -150,7 +154,7 @@ class Cloud:
                 fields=port_client.PORT_FIELDS)
             if port['name'] == name_or_id}
         own = [id_ for id_ in named if named[id_]['tenant_id'] == project_id]
-        return named[_only(_('port'), name_or_id, own or list(named))]
+        return named[only(_('port'), name_or_id, own or list(named))]
 
     def _cells(self) -> abc.Iterator['objects.CellMapping']:
         cells = objects.CellMappingList.get_all(self.context)
@@ -158,8 +162,11 @@ class Cloud:
 
     def _answering(
         self, cells: abc.Iterable['objects.CellMapping'],
-    ) -> list[tuple[nova_context.RequestContext, 'objects.ServiceList']]:
-        """A context for each cell that answers, with its compute services.
+    ) -> list[tuple[
+        'objects.CellMapping', nova_context.RequestContext,
+        'objects.ServiceList',
+    ]]:
+        """Each cell that answers, with a context and its compute services.
 
         Any other is named in the errors, and is not waited for again.
         """
@@ -177,11 +184,25 @@ class Cloud:
                     cell.identity)
                 continue
             with nova_context.target_cell(self.context, cell) as context:
-                found.append((context, answers[cell.uuid]))
+                found.append((cell, context, answers[cell.uuid]))
         return found
 
 
-def _only(kind: str, name: str, found: abc.Sequence[str]) -> str:
+def not_found(
+    kind: str, name: str, known: abc.Iterable[str],
+) -> errors.NotFound:
+    message = _('There is no %(kind)s %(name)r.') % {
+        'kind': kind, 'name': name}
+    by_lower_case = {each.lower(): each for each in known}
+    if nearest := difflib.get_close_matches(
+        name.lower(), by_lower_case, cutoff=0.4,
+    ):
+        message += _(' The nearest names are: %s') % ', '.join(
+            by_lower_case[each] for each in nearest)
+    return errors.NotFound(message)
+
+
+def only(kind: str, name: str, found: abc.Sequence[str]) -> str:
     if len(found) == 1:
         return found[0]
     message = _(

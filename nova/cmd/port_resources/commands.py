@@ -1,43 +1,30 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Define the commands' arguments, output formats and exit codes."""
+"""Define the commands and their arguments."""
 
 from collections import abc
 import sys
-import typing as ty
-
-from oslo_config import cfg
-from oslo_serialization import jsonutils
 
 from nova.cmd import common as cmd_common
 from nova.cmd.port_resources import audit
+from nova.cmd.port_resources import audit_run
 from nova.cmd.port_resources import cloud as cloud_module
-from nova.cmd.port_resources import configuration
+from nova.cmd.port_resources.drain import compute_api
+from nova.cmd.port_resources.drain import run as drain_run
 from nova.cmd.port_resources import explain
 from nova.cmd.port_resources import metrics
-from nova.cmd.port_resources import moves
+from nova.cmd.port_resources import named_links
 from nova.cmd.port_resources import output
-from nova.cmd.port_resources import over_booked as over_booked_links
 from nova.cmd.port_resources.plan import planner
 from nova.cmd.port_resources.plan import report as plan_report
-from nova.cmd.port_resources import repair as repair_module
-from nova.cmd.port_resources import stale_providers
-from nova.cmd.port_resources import unadopted_ports
+from nova.cmd.port_resources.plan import target as plan_target
+from nova.cmd.port_resources import ports
+from nova.cmd.port_resources import running
 from nova.cmd.port_resources import usage
 import nova.conf
-from nova import exception
 from nova.i18n import _
-from nova.port_resources import errors
 
 CONF = nova.conf.CONF
 
-OK = 0
-COULD_NOT_LOOK = 1
-WRONG_ARGUMENTS = 2
-# Also for a plan that leaves a server or a deficit behind.
-DRIFT_REMAINS = 3
-NOT_FOUND = 127
-
-Report = dict[str, ty.Any]
 # What an option that can be repeated was given.
 Names = str | abc.Sequence[str]
 
@@ -52,6 +39,18 @@ _metrics_format_option = cmd_common.args(
 _host_option = cmd_common.args(
     '--host', metavar='<host>', dest='host', action='append',
     help='Look only at this compute host. It can be repeated.')
+_LINK_HELP = "HOST:DEVICE, or the name or id of the link's provider."
+_link_argument = cmd_common.args('link', metavar='LINK', help=_LINK_HELP)
+_hosts_argument = cmd_common.args(
+    'hosts', metavar='HOST', nargs='*',
+    help='Move every server off these compute hosts.')
+_link_option = cmd_common.args(
+    '--link', metavar='<link>', dest='link', action='append',
+    help=f'Move the servers that have a port on this link: {_LINK_HELP} It '
+         f'can be repeated.')
+_over_booked_option = cmd_common.args(
+    '--over-booked', action='store_true', dest='over_booked', default=False,
+    help='Move enough servers to clear every deficit.')
 
 
 class PortResourcesCommands:
@@ -76,8 +75,8 @@ class PortResourcesCommands:
         self, server_id: Names = (), host: Names = (), repair: bool = False,
         output_format: str = 'table',
     ) -> int:
-        return _run(
-            lambda cloud: _audit(
+        return running.run(
+            lambda cloud: audit_run.report(
                 cloud, _listed(server_id), _listed(host), repair),
             audit.render, output_format, metrics.Metrics.of_audit)
 
@@ -93,7 +92,7 @@ class PortResourcesCommands:
         self, host: Names = (), output_format: str = 'table',
         by_project: bool = False,
     ) -> int:
-        return _run(
+        return running.run(
             lambda cloud: usage.report(
                 cloud, cloud.hosts(_listed(host)), by_project),
             usage.render, output_format, metrics.Metrics.of_usage)
@@ -107,42 +106,145 @@ class PortResourcesCommands:
     @cmd_common.args(
         '--any-host', action='store_true', dest='any_host', default=False,
         help='Also list the hosts that could take the server with the port.')
+    @cmd_common.args(
+        '--policy', metavar='<policy>', dest='policy',
+        help='Take the port to have the QoS policy with this name or id.')
     @_format_option
     def explain(
         self, server_id: str, port_id: str, output_format: str = 'table',
-        any_host: bool = False,
+        any_host: bool = False, policy: str | None = None,
     ) -> int:
-        return _run(
-            lambda cloud: explain.dry_run(cloud, server_id, port_id, any_host),
+        return running.run(
+            lambda cloud: explain.dry_run(
+                cloud, server_id, port_id, any_host, policy),
             explain.render, output_format)
+
+    @cmd_common.action_description(_(
+        'List the ports that have a guarantee or a VF, each with its server, '
+        'project and link.'))
+    @_host_option
+    @cmd_common.args(
+        '--link', metavar='<link>', dest='link', action='append',
+        help=f'Look only at this link: {_LINK_HELP} It can be repeated.')
+    @cmd_common.args(
+        '--project', metavar='<project>', dest='project', action='append',
+        help='Look only at the project with this name or id. It can be '
+             'repeated.')
+    @_metrics_format_option
+    def ports(
+        self, host: Names = (), link: Names = (), project: Names = (),
+        output_format: str = 'table',
+    ) -> int:
+        return running.run(
+            lambda cloud: ports.report(
+                cloud, _listed(host), _listed(link), _listed(project)),
+            ports.render, output_format, metrics.Metrics.of_ports)
+
+    @cmd_common.action_description(_(
+        'Take a link out of service. It gets no new guarantee and no new VF '
+        'port, and the ports that are on it keep what they have.'))
+    @_link_argument
+    @_format_option
+    def disable_link(self, link: str, output_format: str = 'table') -> int:
+        return _set_state(link, True, output_format)
+
+    @cmd_common.action_description(_('Put a link back in service.'))
+    @_link_argument
+    @_format_option
+    def enable_link(self, link: str, output_format: str = 'table') -> int:
+        return _set_state(link, False, output_format)
 
     @cmd_common.action_description(_(
         'Find a destination for each server that has to move, and print the '
         'commands. Nothing is written. Exits 0 if all fit, 3 if not, 1 if a '
-        'service did not answer, and 127 for an unknown host.'))
+        'service did not answer, and 127 for an unknown host or link.'))
+    @_hosts_argument
     @cmd_common.args(
         '--drain', metavar='<host>', dest='drain', action='append',
-        help='Move every server off this compute host. It can be repeated.')
+        help='The same as HOST. It can be repeated.')
+    @_link_option
+    @_over_booked_option
     @cmd_common.args(
-        '--over-booked', action='store_true', dest='over_booked',
-        default=False, help='Move enough servers to clear every deficit.')
-    @_format_option
+        '--failover', action='store_true', dest='failover', default=False,
+        help='Say for each host whether its servers could all be evacuated.')
+    @_metrics_format_option
     def plan(
         self, drain: Names = (), over_booked: bool = False,
-        output_format: str = 'table',
+        output_format: str = 'table', hosts: Names = (), link: Names = (),
+        failover: bool = False,
     ) -> int:
-        if bool(_listed(drain)) == over_booked:
-            output.say(_('Give either --drain <host> or --over-booked.'))
-            return WRONG_ARGUMENTS
+        hosts = _listed([*_listed(hosts), *_listed(drain)])
+        if sum(map(bool, (hosts, link, over_booked, failover))) != 1:
+            return _refuse(_(
+                'Give either hosts, --link, --over-booked or --failover.'))
+        if failover:
+            return running.run(
+                lambda cloud: plan_report.of_failover(planner.failover(cloud)),
+                plan_report.render_failover, output_format,
+                metrics.Metrics.of_failover)
+        if output_format == 'prometheus':
+            return _refuse(_('Only --failover has metrics.'))
 
-        def look(cloud: cloud_module.Cloud) -> Report:
-            if over_booked:
-                return plan_report.build(planner.clear_over_booked(cloud))
-            hosts = cloud.hosts(_listed(drain))
-            return plan_report.build(
-                planner.drain(cloud, hosts)) if hosts else {}
+        def look(cloud: cloud_module.Cloud) -> running.Report:
+            target = plan_target.Target(cloud, _listed(hosts), _listed(link))
+            # The hosts may be in a cell that does not answer.
+            if hosts and not target.hosts:
+                return {}
+            return plan_report.build(target.plan({}))
 
-        return _run(look, plan_report.render, output_format)
+        return running.run(look, plan_report.render, output_format)
+
+    @cmd_common.action_description(_(
+        'Disable the hosts or the links, and move their servers through the '
+        "compute API, with your own credentials. Exits 0 if nothing is left, "
+        '3 if something is, 1 if a service did not answer, and 127 for an '
+        'unknown host or link.'))
+    @_hosts_argument
+    @_link_option
+    @_over_booked_option
+    @cmd_common.args(
+        '--parallel', metavar='<n>', dest='parallel', type=int, default=1,
+        help='How many moves run at a time. The default is 1.')
+    @cmd_common.args(
+        '--timeout', metavar='<seconds>', dest='timeout', type=int,
+        default=plan_report.MOVE_TIMEOUT,
+        help='How long to wait for one move, or for a busy server. The '
+             'default is %(default)s.')
+    @cmd_common.args(
+        '--os-cloud', metavar='<name>', dest='os_cloud',
+        help='The entry in clouds.yaml. The default is OS_CLOUD.')
+    @_format_option
+    def drain(
+        self, hosts: Names = (), link: Names = (), over_booked: bool = False,
+        parallel: int = 1, timeout: int = plan_report.MOVE_TIMEOUT,
+        os_cloud: str | None = None, output_format: str = 'table',
+    ) -> int:
+        if sum(map(bool, (hosts, link, over_booked))) != 1:
+            return _refuse(_('Give either hosts, --link or --over-booked.'))
+        if min(parallel, timeout) < 1:
+            return _refuse(_('--parallel and --timeout must be at least 1.'))
+
+        def work(cloud: cloud_module.Cloud) -> running.Report:
+            target = plan_target.Target(cloud, _listed(hosts), _listed(link))
+            if len(target.hosts) < len(_listed(hosts)):
+                return {}
+            return drain_run.Drain(
+                cloud, compute_api.Compute(os_cloud), target, parallel,
+                timeout).run()
+
+        return running.run(work, drain_run.render, output_format)
+
+
+def _set_state(link: str, is_disabled: bool, output_format: str) -> int:
+    return running.run(
+        lambda cloud: named_links.set_state(
+            cloud, named_links.find(cloud, link), is_disabled),
+        named_links.render, output_format)
+
+
+def _refuse(message: str) -> int:
+    output.say(message)
+    return running.WRONG_ARGUMENTS
 
 
 def refuse_stray_arguments() -> None:
@@ -151,120 +253,8 @@ def refuse_stray_arguments() -> None:
     if category and category.name == 'port_resources' and category.action_args:
         output.say(_('The argument %r is one too many. See --help.') %
                    category.action_args[0])
-        sys.exit(WRONG_ARGUMENTS)
+        sys.exit(running.WRONG_ARGUMENTS)
 
 
 def _listed(names: Names) -> list[str]:
     return list(dict.fromkeys([names] if isinstance(names, str) else names))
-
-
-def _audit(
-    cloud: cloud_module.Cloud, servers: abc.Sequence[str],
-    host_names: abc.Sequence[str], repair: bool,
-) -> Report:
-    server_ids = _listed([cloud.server_id(server) for server in servers])
-    is_whole_cloud = not (servers or host_names)
-    # First, because the scan passes over a server that is moving.
-    dead_moves = moves.MoveAudit(cloud, repair)
-    if server_ids:
-        _hosts_of(cloud, server_ids, host_names)
-        for server_id in server_ids:
-            instance, _host = cloud.server(server_id)
-            dead_moves.of_server(instance._context, server_id)
-        # The repair may have changed a server's host.
-        named = _hosts_of(cloud, server_ids, ())
-        hosts = list({host.name: host for host in named.values()}.values())
-    else:
-        named, hosts = {}, cloud.hosts(host_names)
-        dead_moves.of_hosts(hosts)
-    result = audit.scan(
-        cloud, hosts, {id_: host.name for id_, host in named.items()},
-        is_whole_cloud, dead_moves.unsettled)
-    if repair and result.suspects:
-        repair_module.Repair(cloud).run(result.suspects, bool(server_ids))
-    # Last, because a repair may have freed enough.
-    of_links = [
-        row for host, survey in output.with_progress(
-            cloud.surveys(hosts), _('Reading the links of host'), len(hosts))
-        for row in (
-            *stale_providers.rows(cloud, host, survey),
-            *over_booked_links.rows(host, survey))
-        if not server_ids or row['server'] in server_ids]
-    return {
-        'checked': result.checked,
-        'skipped': result.skipped,
-        'waiting': [
-            {'server': server, 'source_host': source}
-            for server, source in result.waiting.items()],
-        'unbookable': result.unbookables,
-        'drifts': [
-            *dead_moves.rows,
-            *(row for each in result.suspects for row in each.rows()),
-            *(unadopted_ports.rows(cloud, repair) if is_whole_cloud else ()),
-            *of_links],
-    }
-
-
-def _hosts_of(
-    cloud: cloud_module.Cloud, server_ids: abc.Iterable[str],
-    allowed: abc.Sequence[str],
-) -> dict[str, cloud_module.Host]:
-    hosts = {}
-    for server_id in server_ids:
-        _instance, host = cloud.server(server_id)
-        if allowed and (host is None or host.name not in allowed):
-            raise errors.NotFound(
-                _('Server %(server)s is not on host %(host)r.') %
-                {'server': server_id, 'host': ' or '.join(allowed)})
-        if host:
-            hosts[server_id] = host
-    return hosts
-
-
-def _run(
-    look: abc.Callable[[cloud_module.Cloud], Report],
-    render: abc.Callable[[Report], str], output_format: str,
-    measure: abc.Callable[[metrics.Metrics, Report], str] | None = None,
-) -> int:
-    output.keep_logs_out_of_results()
-    try:
-        gauges = metrics.Metrics() if output_format == 'prometheus' else None
-    except ImportError:
-        output.say(_(
-            'This format needs the prometheus_client library. Install Nova '
-            'with the "prometheus" extra, or install prometheus-client.'))
-        return COULD_NOT_LOOK
-    cloud = cloud_module.Cloud()
-    report: Report = {}
-    status = COULD_NOT_LOOK
-    try:
-        configuration.check()
-        report = look(cloud)
-    except cfg.Error as error:
-        cloud.errors.append(configuration.describe(error))
-        status = WRONG_ARGUMENTS
-    except errors.NotFound as error:
-        cloud.errors.append(str(error))
-        status = NOT_FOUND
-    except exception.NovaException as error:
-        cloud.errors.append(error.format_message())
-    except cloud_module.DATABASE_FAULTS as error:
-        cloud.errors.append(
-            _('A database does not answer (%s).') % type(error).__name__)
-
-    whole = {**report, 'errors': cloud.errors}
-    if gauges and measure:
-        print(measure(gauges, whole))
-    elif output_format == 'json':
-        print(jsonutils.dumps(whole, indent=2))
-    elif report:
-        print(render(report))
-    for message in cloud.errors:
-        output.say(message)
-    if cloud.errors:
-        return status
-    if report.get('blocked') or report.get('over_booked') or any(
-        not drift['repaired'] for drift in report.get('drifts', ())
-    ):
-        return DRIFT_REMAINS
-    return OK

@@ -9,6 +9,7 @@ from nova.cmd.port_resources import output
 from nova.cmd.port_resources.plan import destinations as plan_destinations
 from nova.cmd.port_resources.plan import report as plan_report
 from nova.cmd.port_resources.plan import request as plan_request
+from nova.cmd.port_resources import policy_change
 from nova.compute.port_resources.api import gate
 from nova.compute.port_resources.api import limits as api_limits
 from nova.compute.port_resources.attach import offers as attach_offers
@@ -25,23 +26,40 @@ from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
 from nova.port_resources import isolation
 from nova.port_resources import links as port_links
+from nova.port_resources import vnic as port_vnic
 from nova.scheduler.client.port_resources import providers as link_providers
 from nova.scheduler.client.port_resources import unbookable
+
+_CLOSED_PFS = {
+    errors.Cause.LINK_DISABLED: _('only a disabled PF has a free VF for it'),
+    errors.Cause.NOT_APART: _(
+        'only a PF that it must be apart from has a free VF for it'),
+    errors.Cause.NIC_UNKNOWN: _(
+        'it must be kept apart, and the host cannot tell the NIC'),
+}
 
 
 def dry_run(
     cloud: cloud_module.Cloud, server_id: str, port_id: str,
-    any_host: bool,
+    any_host: bool, policy: str | None,
 ) -> dict[str, ty.Any]:
     """The server and the port may also be given by their names."""
     instance, host = cloud.server(cloud.server_id(server_id))
     port = cloud.port(port_id, instance.project_id)
+    current = port
+    if policy is not None:
+        port = policy_change.applied(cloud, port, policy)
     with port_client.reporting_outage():
         port = unbookable.admitted(cloud.context, cloud.neutron.admin, port)
     demand = port_demand.PortDemand.from_port(port)
-    obstacles = list(_obstacles(cloud, instance, port))
+    is_change = policy is not None and port['device_id'] == instance.uuid
     rows: list[dict[str, ty.Any]] = []
-    if host:
+    if is_change:
+        rows, obstacles = policy_change.on_own_host(
+            cloud, host, instance, current, port)
+    else:
+        obstacles = list(_obstacles(cloud, instance, port))
+    if host and not is_change:
         walk = _Walk(cloud, host, instance, port)
         rows = walk.rows()
         obstacles += walk.obstacles()
@@ -53,6 +71,7 @@ def dry_run(
         'fits': not obstacles,
         'obstacles': obstacles,
         'links': rows,
+        'change': is_change,
     }
     if any_host:
         report |= _other_hosts(cloud, host, instance, port)
@@ -64,18 +83,19 @@ def _other_hosts(
     instance: 'objects.Instance', port: port_demand.Port,
 ) -> dict[str, ty.Any]:
     """The hosts that could take the server together with the port."""
-    blockers, names = plan_destinations.Blockers(), []
+    blockers, names, doubts = plan_destinations.Blockers(), [], []
     progress = output.Progress()
     if host:
         for found in plan_destinations.Destinations(cloud).find(
-            plan_request.read(cloud, host.context, instance, port), blockers,
+            plan_request.Reader(cloud).read(host, instance, port), blockers,
         ):
             names.append(found.host.host)
+            doubts.append(found.doubts)
             progress.report(_('Hosts that fit so far: %d') % len(names))
     return {
         'hosts': list(dict.fromkeys(names)),
         'blockers': plan_report.blocker_rows(blockers),
-        **plan_report.caveats()}
+        **plan_report.caveats(doubts, is_live=bool(names))}
 
 
 def render(report: abc.Mapping[str, ty.Any]) -> str:
@@ -88,7 +108,13 @@ def render(report: abc.Mapping[str, ty.Any]) -> str:
               port_demand.describe(row['free']),
               _('yes') if row['fits'] else _('no'), row['why']]
              for row in report['links']), wrap=['Why']))
-    if report['fits']:
+    if report['change']:
+        lines.append(
+            _('Nothing here keeps the policy from changing.')
+            if report['fits'] else
+            _('The change would be refused: %s.') %
+            '; '.join(report['obstacles']))
+    elif report['fits']:
         lines.append(_('Nothing here keeps it from server %s.') %
                      report['server'])
     else:
@@ -103,7 +129,7 @@ def render(report: abc.Mapping[str, ty.Any]) -> str:
             lines.append(output.table(
                 ['Port', 'Resource', 'Why other hosts cannot', 'Hosts'],
                 map(plan_report.blocker_cells, report['blockers'])))
-        lines.append(plan_report.render_caveats(report))
+        lines += plan_report.render_caveats(report)
     return '\n'.join(lines)
 
 
@@ -171,22 +197,28 @@ class _Walk:
             self._booked = port_demand.PortDemand.from_port(port)
         [self._network] = cloud.neutron.find(
             'networks', 'id', [port['network_id']])
-        self._supply = port_claims.stored_supply(host.context, node_id)
+        partners: frozenset[str | None] = frozenset()
+        if port_vnic.apart_names(port):
+            partners = attach_offers.nics_of_partners(
+                port, cloud.neutron.ports_of(instance.uuid),
+                objects.PciDeviceList.get_by_instance_uuid(
+                    host.context, instance.uuid))
         self._offers = attach_offers.Offers(
             placement, cloud.neutron, node_id, port, self._network,
-            self._supply, self._links, self._stale, self._taken)
+            port_claims.stored_supply(host.context, node_id), self._links,
+            self._stale, self._taken, partners)
 
     def obstacles(self) -> list[str]:
         if self._booked:
             return []
         if self._offers.demand.groups and not self._usable():
             return [_('the host cannot honour the guarantee')]
-        vnic = self._offers.vnic.on_physnet(
-            self._network.get('provider:physical_network'))
-        if vnic.is_sriov and not self._offers.demand.bandwidth_group and (
-            not self._supply.has_any_for(vnic)
+        offers = self._offers
+        if offers.vnic.is_sriov and not offers.demand.bandwidth_group and (
+            cause := offers.obstacle(offers.demand)
         ):
-            return [_('the host has no free VF for its network')]
+            return [str(_CLOSED_PFS.get(
+                cause, _('the host has no free VF for its network')))]
         return []
 
     def rows(self) -> list[dict[str, ty.Any]]:
@@ -224,6 +256,8 @@ class _Walk:
             ) % ', '.join(sorted(missing))
         if link.id in self._stale:
             return _('no agent reports this provider any more')
+        if link.id in self._offers.disabled.providers:
+            return _('the link is disabled')
         reasons = []
         if any(link.free(name) < n for name, n in group.resources.items()):
             reasons.append(
@@ -245,8 +279,9 @@ class _Walk:
     def _vf_obstacle(
         self, group: port_demand.Group, link: port_links.Link,
     ) -> str | None:
-        cause = group.is_bandwidth and self._supply.obstacle(
-            self._offers.vnic, link)
+        cause = group.is_bandwidth and self._offers.device_obstacle(link)
+        if cause and cause in _CLOSED_PFS:
+            return str(_CLOSED_PFS[cause])
         if cause is errors.Cause.NO_PARENT_INTERFACE:
             return _('its name gives no parent interface')
         if cause is errors.Cause.NOT_ON_HOST:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Write the reports of ``usage`` and ``audit`` in Prometheus's text format."""
+"""Write the commands' reports in Prometheus's text format."""
 
 import collections
 from collections import abc
@@ -53,6 +53,17 @@ class Metrics:
         self._add(
             'pf_free_vfs', 'The VFs of a PF that no server has.',
             report.get('pfs', ()), 'free_vfs', ('host', 'pf', 'address'))
+        self._add(
+            'physical_network_largest_port',
+            'The largest guarantee that one more port can get.',
+            report.get('physical_networks', ()), 'largest_port',
+            ('physical_network', 'resource'))
+        self._add(
+            'link_disabled', '1 for a link that is out of service.', links,
+            'disabled', (*_LINK_LABELS, 'physical_network'))
+        self._add(
+            'pf_disabled', '1 for a PF that is out of service.',
+            report.get('pfs', ()), 'disabled', ('host', 'pf', 'address'))
         states = {row['host']: row['host_state'] for row in links}
         self._add(
             'host_state', '1 for the state that the compute host is in.',
@@ -86,6 +97,24 @@ class Metrics:
                 'audit_skipped_servers', 'The servers that were busy.',
                 len(report['skipped']))
         return self._finish('audit', report)
+
+    def of_ports(self, report: Report) -> str:
+        self._add(
+            'port_guarantee',
+            "A port's guarantee, in the unit of the resource class.",
+            ({**row, 'resource': name, 'amount': amount}
+             for row in report.get('ports', ())
+             for name, amount in row['guarantee'].items()),
+            'amount',
+            ('port', 'server', 'project', 'physical_network', 'resource'))
+        return self._finish('ports', report)
+
+    def of_failover(self, report: Report) -> str:
+        self._add(
+            'failover_stranded_servers',
+            'The servers that no other host could take if this one failed.',
+            report.get('hosts', ()), 'stranded', ('host',))
+        return self._finish('failover', report)
 
     def _finish(self, command: str, report: Report) -> str:
         self._set(

@@ -56,8 +56,15 @@ def table(
     for heading in wrap:
         result.max_width[heading] = 48
     for row in rows:
-        result.add_row(['-' if cell is None else cell for cell in row])
+        result.add_row(['-' if cell is None else _text(cell) for cell in row])
     return result.get_string()
+
+
+def _text(cell: object) -> str:
+    """A tenant's name for a server must not steer the operator's terminal."""
+    return ''.join(
+        char if char.isprintable() or char == '\n' else repr(char)[1:-1]
+        for char in str(cell))
 
 
 class Progress:

@@ -11,31 +11,30 @@ import os_resource_classes as orc
 
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
+from nova.cmd.port_resources import physnets
 from nova.compute.port_resources.audit import forecast as repair_forecast
 from nova.compute.port_resources.audit import server_state
 from nova.compute.port_resources.audit import survey as server_survey
 from nova.compute.port_resources import records
 from nova import exception
 from nova.i18n import _
+from nova.network import model
 from nova.network.port_resources import segments as port_segments
 from nova import objects
 from nova.objects import fields
 from nova.port_resources import demand as port_demand
 from nova.port_resources import links as port_links
+from nova.port_resources import vf_supply
 from nova.port_resources import vnic as port_vnic
+from nova.scheduler.client.port_resources import disabled_links
 from nova.scheduler.client.port_resources import providers as link_providers
 
 BAR_WIDTH = 20
 UNITS = {**port_demand.UNITS, orc.DISK_GB: 'GB'}
-# What stands for the physical network of a link that carries tunnels.
-TUNNELS = '(tunnels)'
 
 Row = dict[str, ty.Any]
 
-_PHYSNET = 'provider:physical_network'
 _VF_TYPES = (fields.PciDeviceType.SRIOV_VF, fields.PciDeviceType.VDPA)
-# Nothing can be booked on a provider that no agent reports.
-_STALE = {'stale': True, 'free': 0}
 _HEADINGS = ['Unit', 'Capacity', 'Booked', 'Free', 'Deficit', 'Demand']
 
 
@@ -71,6 +70,10 @@ class _Reading:
     def __init__(self, cloud: cloud_module.Cloud) -> None:
         self._cloud = cloud
         self._knows_demand = True
+        self._disabled = disabled_links.read(cloud.placement)
+        # The links on which a port can get something, by physical network.
+        self._open: dict[str | None, list[port_links.Link]] = (
+            collections.defaultdict(list))
         self._project_of: dict[str, str | None] = {}
         self._booked: collections.Counter[tuple[str, str]] = (
             collections.Counter())
@@ -86,16 +89,30 @@ class _Reading:
         demand = self._demand_on(host, survey)
         self.demand += demand
         for node in survey.nodes:
-            pfs = _pfs(host, node)
+            devices = objects.PciDeviceList.get_by_compute_node(
+                host.context, node.id)
+            closed = self._disabled.pfs(node.uuid)
+            supply = vf_supply.Supply.of(
+                (pool.to_dict() for pool in node.pci_device_pools or ()),
+                devices).without_disabled(closed)
+            pfs = _pfs(host, devices, closed)
             self.pfs += pfs
             reported = links[node.uuid]
             if self._knows_demand:
                 reported = survey.reported_links(node.uuid)
-            self.links += [
-                self._link_row(host, link, name, pfs, demand) |
-                ({'stale': False} if link in reported else _STALE)
-                for link in links[node.uuid]
-                for name in sorted(link.capacity)]
+            for link in links[node.uuid]:
+                marks = {
+                    'stale': link not in reported,
+                    'disabled': link.id in self._disabled.providers}
+                nothing_free = {'free': 0} if any(marks.values()) else {}
+                is_open = not nothing_free and _has_device(link, supply) and (
+                    host.state == cloud_module.UP)
+                if is_open:
+                    self._open[self._physnet(link.traits)].append(link)
+                self.links += [
+                    self._link_row(host, link, name, pfs, demand) | marks |
+                    nothing_free | {'usable': is_open}
+                    for name in sorted(link.capacity)]
 
     def add_projects(
         self, host: cloud_module.Host, survey: server_survey.Survey,
@@ -127,7 +144,7 @@ class _Reading:
                 for key in ('booked', 'deficit'):
                     total[key] += row[key]
                 total['capacity'] += 0 if row['stale'] else row['capacity']
-                if row['host_state'] == cloud_module.UP:
+                if row['usable']:
                     total['free'] += row['free']
         for row in self.demand:
             if row['physical_network']:
@@ -137,8 +154,23 @@ class _Reading:
             {'physical_network': physnet, 'resource': name,
              **{key: total[key]
                 for key in ('capacity', 'booked', 'free', 'deficit')},
-             'demand': total['demand'] if self._knows_demand else None}
+             'demand': total['demand'] if self._knows_demand else None,
+             'largest_port': self._largest_port(physnet, name)}
             for (physnet, name), total in sorted(totals.items())]
+
+    def _largest_port(self, physnet: str, name: str) -> int:
+        """The limits on an amount cost a request, so few links are asked."""
+        largest = 0
+        for link in sorted(
+            (link for link in self._open[physnet] if name in link.capacity),
+            key=lambda link: link.free(name), reverse=True,
+        ):
+            if link.free(name) <= largest:
+                break
+            [link] = link_providers.with_units(self._cloud.placement, [link])
+            largest = max(
+                largest, link.units_of(name).round_down(link.free(name)))
+        return largest
 
     def projects(self) -> list[Row]:
         booked = self._booked
@@ -210,27 +242,16 @@ class _Reading:
               for name, amount in sorted(group.resources.items()))]
 
     def _physnet(self, traits: abc.Set[str]) -> str | None:
-        """A link that carries tunnels too counts for its physical network."""
-        found = port_segments.link_traits(traits)
-        for trait in sorted(found - {port_demand.TUNNEL_TRAIT}):
-            return self._physnet_names.get(trait) or (
-                trait.removeprefix(port_demand.PHYSNET_TRAIT_PREFIX).lower())
-        return TUNNELS if found else None
+        return physnets.name_of(traits, self._physnet_names)
 
     @functools.cached_property
     def _physnet_names(self) -> dict[str, str]:
-        """A trait has lost the case and the punctuation of the name."""
         try:
-            networks = self._cloud.neutron.every(
-                'networks', ['id', _PHYSNET, 'segments'],
-            ) if self._knows_demand else []
+            if self._knows_demand:
+                return physnets.read_names(self._cloud.neutron)
         except exception.PortServiceUnavailable as outage:
             self._give_up_demand(outage)
-            return {}
-        return {
-            port_demand.physnet_trait(name): name for network in networks
-            for segment in network.get('segments') or [network]
-            if (name := segment.get(_PHYSNET))}
+        return {}
 
     def _give_up_demand(
         self, outage: exception.PortServiceUnavailable,
@@ -262,20 +283,32 @@ def _second_copies(
         if server in elsewhere or server in own & consumers}
 
 
-def _pfs(host: cloud_module.Host, node: 'objects.ComputeNode') -> list[Row]:
+def _has_device(link: port_links.Link, supply: vf_supply.Supply) -> bool:
+    """A PF's bandwidth is of use only with a VF, or with the whole PF."""
+    return not link.pf or any(
+        supply.fits([(port_vnic.Vnic(kind, physnet_traits=frozenset({trait})),
+                      link)])
+        for kind in model.VNIC_TYPES_SRIOV
+        for trait in port_segments.link_traits(link.traits))
+
+
+def _pfs(
+    host: cloud_module.Host, devices: abc.Iterable['objects.PciDevice'],
+    disabled: abc.Container[str | None],
+) -> list[Row]:
     vfs = collections.defaultdict(list)
-    for device in objects.PciDeviceList.get_by_compute_node(
-        host.context, node.id,
-    ):
+    for device in devices:
         if device.dev_type in _VF_TYPES and device.parent_addr:
             vfs[device.parent_addr].append(device)
-    return [
-        {'host': host.name, 'address': address,
-         'pf': next(filter(None, map(port_vnic.parent_of, found)), None),
-         'vfs': len(found), 'free_vfs': sum(
-             vf.status == fields.PciDeviceStatus.AVAILABLE for vf in found),
-         'host_state': host.state}
-        for address, found in sorted(vfs.items())]
+    rows = []
+    for address, found in sorted(vfs.items()):
+        name = next(filter(None, map(port_vnic.parent_of, found)), None)
+        rows.append({
+            'host': host.name, 'address': address, 'pf': name,
+            'vfs': len(found), 'free_vfs': 0 if name in disabled else sum(
+                vf.status == fields.PciDeviceStatus.AVAILABLE for vf in found),
+            'disabled': name in disabled, 'host_state': host.state})
+    return rows
 
 
 def _disk_pools(
@@ -324,8 +357,9 @@ def render(report: abc.Mapping[str, ty.Any]) -> str:
               row['free_vfs']] for row in rows)))
     if rows := report.get('physical_networks'):
         parts.append(output.table(
-            ['Physical network', *_HEADINGS],
-            ([row['physical_network'], *_amounts(row)] for row in rows)))
+            ['Physical network', *_HEADINGS, 'Largest port'],
+            ([row['physical_network'], *_amounts(row), row['largest_port']]
+             for row in rows)))
     if rows := report.get('projects'):
         parts.append(output.table(
             ['Project', 'Unit', 'Booked', 'Demand'],
@@ -338,8 +372,9 @@ def render(report: abc.Mapping[str, ty.Any]) -> str:
               bar(row['booked'], row['capacity'])] for row in rows)))
     if any(_marked('', row) for row in report['links']):
         parts.append(_(
-            'The free totals leave out the hosts that are down or disabled, '
-            'and the stale providers, which no agent reports.'))
+            'The free totals leave out what no port can get: the hosts that '
+            'are down or disabled, the disabled links, the PFs with no free '
+            'VF, and the stale providers, which no agent reports.'))
     if report.get('demand'):
         parts.append(_(
             'Demand is what bound ports request but do not hold. "nova-manage '
@@ -354,8 +389,12 @@ def _amounts(row: Row) -> list[object]:
 
 
 def _marked(name: str, row: Row) -> str:
-    state = 'stale' if row.get('stale') else row['host_state']
-    return name if state == cloud_module.UP else f'{name} ({state})'
+    marks = [mark for mark in ('stale', 'disabled') if row.get(mark)]
+    if row['host_state'] != cloud_module.UP:
+        marks.append(row['host_state'])
+    if not (marks or row.get('usable', True)):
+        marks.append('no free VF')
+    return f'{name} ({marks[0]})' if marks else name
 
 
 def bar(booked: int, capacity: int) -> str:

@@ -20,7 +20,7 @@ from nova import servicegroup
 LOG = logging.getLogger(__name__)
 
 # All in seconds.
-PROBE_TIMEOUT = 10
+PROBE_TIMEOUT = series_rpcapi.PROBE_TIMEOUT
 RECENT = 60
 # A census may reuse a positive answer for longer, because the host that is
 # chosen for a build is always asked again.

@@ -20,7 +20,9 @@ from nova import rpc
 CONF = nova.conf.CONF
 
 NAMESPACE = 'port_resources'
-VERSION = '1.5'
+VERSION = '1.6'
+KEEPS_PORTS_APART = HOLDS_ROOM = '1.6'
+PROBE_TIMEOUT = 10
 
 # How stock Nova turns a call to our namespace down.
 _NOT_IMPLEMENTED = ('UnsupportedVersion', 'NoSuchMethod')
@@ -34,6 +36,7 @@ class SeriesAPI:
     * 1.3 - the base, which every host that runs the series has
     * 1.4 - describe_guest and repair_move
     * 1.5 - unplug_left_vifs
+    * 1.6 - in_held_room and free_held_room; the host keeps ports apart
     """
 
     def __init__(self) -> None:
@@ -45,14 +48,14 @@ class SeriesAPI:
 
     def runs_series(
         self, context: nova_context.RequestContext, host: str,
-        timeout: float | None = None,
+        timeout: float | None = None, version: str = '1.3',
     ) -> bool:
         """Ask the host's compute service whether it has the series.
 
         :raises: MessagingTimeout if the service does not answer.
         """
         client = self._router.client(context).prepare(
-            server=host, timeout=timeout)
+            server=host, timeout=timeout, version=version)
         return _is_implemented(lambda: client.call(context, 'probe'))
 
     def attach_interface(
@@ -74,6 +77,29 @@ class SeriesAPI:
             network_id=network_id, port_id=port_id, requested_ip=requested_ip,
             tag=tag, limits=limits)))
         return next(iter(vifs), None)
+
+    def attach_in_held_room(
+        self, context: nova_context.RequestContext,
+        instance: 'objects.Instance', network_id: str | None,
+        port_id: str | None, requested_ip: str | None, tag: str | None,
+        limits: abc.Mapping[str, int] | None,
+    ) -> ty.Any:
+        """Attach a port for which a migration has brought the room along."""
+        client = self._router.client(context).prepare(
+            server=instance.host, version=HOLDS_ROOM,
+            timeout=CONF.long_rpc_timeout,
+            call_monitor_timeout=CONF.rpc_response_timeout)
+        return client.call(
+            context, 'attach_interface', instance=instance,
+            network_id=network_id, port_id=port_id, requested_ip=requested_ip,
+            tag=tag, limits=limits, in_held_room=True)
+
+    def free_held_room(
+        self, context: nova_context.RequestContext, host: str, server_id: str,
+    ) -> None:
+        client = self._router.client(context).prepare(
+            server=host, version=HOLDS_ROOM)
+        client.call(context, 'free_held_room', server_id=server_id)
 
     def repair_server(
         self, context: nova_context.RequestContext, host: str, server_id: str,
@@ -171,11 +197,12 @@ class SeriesEndpoint(Endpoint):
         self, context: nova_context.RequestContext,
         instance: 'objects.Instance', network_id: str | None,
         port_id: str | None, requested_ip: str | None, tag: str | None,
-        limits: abc.Mapping[str, int],
+        limits: abc.Mapping[str, int] | None, in_held_room: bool = False,
     ) -> ty.Any:
         return self._host.attach_interface(
             context, instance=instance, network_id=network_id, port_id=port_id,
-            requested_ip=requested_ip, tag=tag, limits=limits)
+            requested_ip=requested_ip, tag=tag, limits=limits,
+            in_held_room=in_held_room)
 
     def repair_server(
         self, context: nova_context.RequestContext, server_id: str,

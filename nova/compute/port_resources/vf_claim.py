@@ -8,6 +8,7 @@ PFs of that name.
 
 from collections import abc
 import dataclasses
+import itertools
 import typing as ty
 
 from oslo_log import log as logging
@@ -29,12 +30,15 @@ from nova.port_resources import isolation
 from nova.port_resources import links as port_links
 from nova.port_resources import vf_supply
 from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import disabled_links
 from nova.scheduler.client.port_resources import providers as link_providers
 from nova.scheduler.client.port_resources import rebooking as pf_rebooking
 from nova.scheduler.client.port_resources import stale_links
 from nova.scheduler.client import report
 
 LOG = logging.getLogger(__name__)
+
+MAX_CHOICES_OF_PFS = 32
 
 _Result = ty.TypeVar('_Result')
 # Upstream's claim tests only the PCI devices, and the NUMA topology with them.
@@ -55,23 +59,24 @@ class BookedPFs:
     provider_mapping: dict[str, list[str]] | None
 
     def claim_with(
-        self, claim: abc.Callable[..., _Result],
+        self, claim: abc.Callable[..., _Result], host: str, node: str,
     ) -> abc.Callable[..., _Result]:
         """Wrap one of the resource tracker's claim methods."""
 
         def pinned_claim(*args: ty.Any, **kwargs: ty.Any) -> _Result:
-            return self._walk(lambda: claim(*args, **kwargs), live=False)
+            return self._walk(lambda: claim(*args, **kwargs), host, node)
 
         return pinned_claim
 
     def live_claim_with(
-        self, check_destination: abc.Callable[..., _Result],
+        self, check_destination: abc.Callable[..., _Result], host: str,
     ) -> abc.Callable[..., _Result]:
         """Wrap the call in which a live migration's destination claims."""
 
         def pinned_check(*args: ty.Any) -> _Result:
             try:
-                return self._walk(lambda: check_destination(*args), live=True)
+                return self._walk(
+                    lambda: check_destination(*args), host, live=True)
             except _CLAIM_ERRORS as error:
                 # Any other error would put a healthy server in ERROR. This
                 # one makes the conductor try the next host.
@@ -81,36 +86,51 @@ class BookedPFs:
 
         return pinned_check
 
-    def _walk(self, claim: abc.Callable[[], _Result], live: bool) -> _Result:
+    def _walk(
+        self, claim: abc.Callable[[], _Result], host: str,
+        node: str | None = None, live: bool = False,
+    ) -> _Result:
         """Claim on the booked links, or failing that on others of the host."""
         needs = self._needs(live)
+        disabled = disabled_links.Disabled()
+        if needs:
+            disabled = disabled_links.known(self._placement)
         # In the older request format a group has its port's id. Upstream pins
         # those requests and updates the pins itself, so keep them.
         upstream_pins = self.provider_mapping or {}
         clear_pins(self.instance, keep=upstream_pins)
         try:
-            return self._claim_for(needs, claim) if needs else claim()
+            if not vf_groups.that_count(needs, bool(disabled.links)):
+                return claim()
+            node_id = self._node_id(host, node)
+            return self._claim_for(
+                vf_groups.that_count(needs, bool(disabled.pfs(node_id))),
+                node_id, disabled, claim)
         finally:
             clear_pins(self.instance, keep=upstream_pins)
 
     def _claim_for(
-        self, needs: list[assign.Need], claim: abc.Callable[[], _Result],
+        self, needs: list[assign.Need], node_id: str,
+        disabled: disabled_links.Disabled, claim: abc.Callable[[], _Result],
     ) -> _Result:
+        def read_supply() -> vf_supply.Supply:
+            supply = port_claims.stored_supply(self.context, node_id)
+            return supply.without_disabled(disabled.pfs(node_id))
+
+        has_links = any(need.demand.groups for need in needs)
         tree = self.report_client.get_providers_in_tree(
-            self.context, min(needs[0].demand.mapping.values()))
-        node_id = tree[0]['root_provider_uuid']
+            self.context, node_id) if has_links else []
         links = port_links.named({each['uuid']: each['name'] for each in tree})
-        uses = self._uses(needs, links)
-        rebooking = self._rebooking(needs, node_id, tree)
-        supply = port_claims.stored_supply(self.context, node_id)
+        rebooking = self._rebooking(needs, node_id, tree, disabled)
+        supply = read_supply()
         while True:
+            uses = vf_groups.uses(needs, self.provider_mapping or {}, links)
             try:
-                self._pin(uses, supply)
-                result = claim()
+                result = self._claim_apart(uses, supply, claim)
                 break
             except (*_CLAIM_ERRORS, exception.MigrationPreCheckError) as error:
-                supply = port_claims.stored_supply(self.context, node_id)
-                mapping = (
+                supply = read_supply()
+                mapping = has_links and (
                     _is_of_claim(error) or not supply.fits(uses.values())
                 ) and rebooking.book_next(supply, self._has_numa_topology())
                 if not mapping:
@@ -119,56 +139,77 @@ class BookedPFs:
                 'The claim failed on the booked links. Trying others.',
                 instance=self.instance)
             self._update_mapping(mapping)
-            uses = self._uses(needs, links)
         for port_id, (_vnic, link) in uses.items():
-            LOG.info(
-                'Claimed a device for port %s behind provider %s.', port_id,
-                link.name, instance=self.instance)
+            if link.id:
+                LOG.info(
+                    'Claimed a device for port %s behind provider %s.',
+                    port_id, link.name, instance=self.instance)
         return result
+
+    def _claim_apart(
+        self, uses: abc.Mapping[str, vf_supply.Use], supply: vf_supply.Supply,
+        claim: abc.Callable[[], _Result],
+    ) -> _Result:
+        """Try each choice of PFs, as a claim also heeds NUMA and other tags.
+        """
+        # The counts may lag, so any other claim is always worth a try.
+        choices: abc.Iterable[dict[str, str]] = [{}]
+        if any(vnic.apart for vnic, _link in uses.values()):
+            choices = itertools.islice(
+                assign.nics(uses, supply), MAX_CHOICES_OF_PFS)
+        failure: Exception = exception.ComputeResourcesUnavailable(
+            reason=_('The ports that are tagged to be apart cannot each have '
+                     'a VF of another NIC'))
+        for nics in choices:
+            self._pin(uses, supply, nics)
+            try:
+                return claim()
+            except (*_CLAIM_ERRORS, exception.MigrationPreCheckError) as error:
+                if not _is_of_claim(error):
+                    raise
+                failure = error
+        raise failure
+
+    @property
+    def _placement(self) -> placement_api.Placement:
+        return placement_api.Placement(self.context, self.report_client)
 
     @property
     def _groups(self) -> dict[str, 'objects.RequestGroup']:
-        assert self.request_spec is not None
+        if not (self.request_spec and self.provider_mapping):
+            return {}
         return {
             group.requester_id: group
             for group in self.request_spec.requested_resources}
 
+    def _node_id(self, host: str, node: str | None) -> str:
+        nodes, context = objects.ComputeNode, self.context.elevated()
+        return str((
+            nodes.get_by_host_and_nodename(context, host, node) if node else
+            nodes.get_first_node_by_host_for_old_compat(context, host)).uuid)
+
     def _needs(self, live: bool) -> list[assign.Need]:
-        """The ports with both bandwidth and a PCI request."""
-        if not self.request_spec or not self.provider_mapping:
+        """The ports that have a PCI request."""
+        if not _has_port_requests(self.instance):
             return []
         requests = pf_pins.port_requests(self.instance.pci_requests)
         return [
             assign.Need(need.demand, dataclasses.replace(
                 need.vnic, keeps_capabilities=live))
             for need in vf_groups.needs(
-                self.context, [request.requester_id for request in requests],
-                self._groups.values())
-        ] if requests else []
-
-    def _uses(
-        self, needs: abc.Iterable[assign.Need],
-        links: abc.Mapping[str, port_links.Link],
-    ) -> dict[str, vf_supply.Use]:
-        """Each port with the link that it is booked on now, by port id."""
-        uses = {}
-        for need in needs:
-            group = need.demand.bandwidth_group
-            assert group is not None
-            provider = self._groups[group.id].provider_uuids[0]
-            uses[need.demand.port_id] = (
-                need.vnic, links.get(provider) or port_links.Link(provider))
-        return uses
+                vf_groups.ports_with_requests(self.context, requests),
+                requests, self._groups.values())]
 
     def _rebooking(
         self, needs: abc.Sequence[assign.Need], node_id: str,
         tree: abc.Sequence[link_providers.Json],
+        disabled: disabled_links.Disabled,
     ) -> pf_rebooking.Rebooking:
-        assert self.request_spec is not None
-        placement = placement_api.Placement(self.context, self.report_client)
+        placement, spec = self._placement, self.request_spec
         booked = move_binding.first_providers(self.provider_mapping)
         # The scheduler lets the ports share if they did so before the move.
-        isolate = isolation.is_required(self.request_spec.flavor) and (
+        isolate = bool(
+            spec and booked and isolation.is_required(spec.flavor) and
             not isolation.is_broken(booked.values()))
         moving = {group.id for need in needs for group in need.demand.groups}
         taken = {
@@ -181,7 +222,7 @@ class BookedPFs:
                 link for link in stale_links.reported_links(
                     placement, port_client.PortClient(self.context), node.host,
                     node_id, tree)
-                if link.id not in taken]
+                if link.id not in taken | disabled.providers]
 
         return pf_rebooking.Rebooking(
             placement, self.instance.uuid, needs, read_links, isolate)
@@ -192,11 +233,12 @@ class BookedPFs:
 
     def _pin(
         self, uses: abc.Mapping[str, vf_supply.Use], supply: vf_supply.Supply,
+        nics: abc.Mapping[str, str],
     ) -> None:
         try:
             pf_pins.pin_to_links(
                 pf_pins.port_requests(self.instance.pci_requests), uses,
-                supply)
+                supply, nics)
         except errors.CannotBind as error:
             LOG.warning(
                 'Port %s cannot be bound on the provider %r.', error.port_id,

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Find the request groups of a server's SR-IOV ports."""
+"""Describe a server's SR-IOV ports as its boot or its move was scheduled."""
 
 from collections import abc
 
@@ -8,38 +8,82 @@ from neutronclient.common import exceptions as neutron_exc
 from nova import context as nova_context
 from nova.network import neutron
 from nova import objects
+from nova.pci import request as pci_requests
 from nova.port_resources import assign
 from nova.port_resources import demand as port_demand
+from nova.port_resources import links as port_links
+from nova.port_resources import vf_supply
 from nova.port_resources import vnic as port_vnic
+
+Requests = abc.Iterable['objects.InstancePCIRequest']
 
 
 def needs(
-    context: nova_context.RequestContext,
-    port_ids: abc.Iterable[str],
+    ports: abc.Iterable[port_demand.Port], requests: Requests,
     groups: 'abc.Iterable[objects.RequestGroup]',
 ) -> list[assign.Need]:
-    """Those of the ports that have bandwidth, as they were scheduled."""
+    """Each SR-IOV port, with its scheduled groups if it has bandwidth."""
     unmatched = {
         group.requester_id: port_demand.Group.from_request_group(group)
         for group in groups if 'resources' in group}
+    physnets = {
+        request.requester_id.lower(): spec.get(pci_requests.PCI_NET_TAG)
+        for request in requests for spec in request.spec}
     found = []
-    for port_id in port_ids:
-        if not any(group.is_bandwidth for group in unmatched.values()):
-            break
-        port = _show(context, port_id)
-        if port and _group_id(port) in unmatched:
-            now = port_demand.PortDemand.from_port(port)
-            ids = dict.fromkeys([_group_id(port), *(g.id for g in now.groups)])
-            demand = now.only(
-                unmatched.pop(id_) for id_ in ids if id_ in unmatched)
-            found.append(assign.Need(demand, port_vnic.Vnic.from_port(port)))
+    for port in ports:
+        now = port_demand.PortDemand.from_port(port)
+        vnic = port_vnic.Vnic.from_port(port)
+        # In Neutron's older format a group has its port's id.
+        link = now.bandwidth_group.id if now.bandwidth_group else port['id']
+        if vnic.is_sriov and link in unmatched:
+            ids = dict.fromkeys([link, *(group.id for group in now.groups)])
+            found.append(assign.Need(now.only(
+                unmatched.pop(id_) for id_ in ids if id_ in unmatched), vnic))
+        elif port['id'] in physnets:
+            found.append(assign.Need(
+                now.only(()), vnic.on_physnet(physnets[port['id']])))
+    return found
+
+
+def that_count(
+    found: abc.Sequence[assign.Need], has_disabled_pfs: bool,
+) -> list[assign.Need]:
+    """Ports without bandwidth are left to upstream, if any PF will do."""
+    if has_disabled_pfs or any(need.vnic.apart for need in found):
+        return list(found)
     return [need for need in found if need.demand.bandwidth_group]
 
 
-def ports_by_group(
+def uses(
+    found: abc.Iterable[assign.Need],
+    mapping: abc.Mapping[str, abc.Sequence[str]],
+    links: abc.Mapping[str, port_links.Link],
+) -> dict[str, vf_supply.Use]:
+    """Each port with the link that a mapping books it on, by port id."""
+    def link_of(need: assign.Need) -> port_links.Link:
+        group = need.demand.bandwidth_group
+        if not (group and mapping.get(group.id)):
+            return vf_supply.NO_LINK
+        provider = mapping[group.id][0]
+        return links.get(provider) or port_links.Link(provider)
+
+    return {need.demand.port_id: (need.vnic, link_of(need)) for need in found}
+
+
+def ports_with_requests(
+    context: nova_context.RequestContext, requests: Requests,
+) -> abc.Iterator[port_demand.Port]:
+    client = neutron.get_client(context, admin=True)
+    for request in requests:
+        try:
+            yield client.show_port(request.requester_id)['port']
+        except neutron_exc.PortNotFoundClient:
+            continue
+
+
+def scheduled_ports(
     context: nova_context.RequestContext, request_spec: 'objects.RequestSpec',
-) -> dict[str, port_vnic.Vnic]:
-    """The ports of a server that is being scheduled, by bandwidth group."""
+) -> list[port_demand.Port]:
     networks = (
         request_spec.requested_networks
         if 'requested_networks' in request_spec else None)
@@ -48,24 +92,6 @@ def ports_by_group(
     elif 'instance_uuid' in request_spec:
         filters = {'device_id': [request_spec.instance_uuid]}
     else:
-        return {}
+        return []
     client = neutron.get_client(context, admin=True)
-    return {
-        _group_id(port): port_vnic.Vnic.from_port(port)
-        for port in client.list_ports(**filters)['ports']}
-
-
-def _show(
-    context: nova_context.RequestContext, port_id: str,
-) -> port_demand.Port | None:
-    client = neutron.get_client(context, admin=True)
-    try:
-        return client.show_port(port_id)['port']
-    except neutron_exc.PortNotFoundClient:
-        return None
-
-
-def _group_id(port: port_demand.Port) -> str:
-    """In Neutron's older format a group has its port's id."""
-    group = port_demand.PortDemand.from_port(port).bandwidth_group
-    return group.id if group else port['id']
+    return list(client.list_ports(**filters)['ports'])

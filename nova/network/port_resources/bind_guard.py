@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Keep a boot from binding a port that another server has just taken.
+"""Keep a boot or a move from binding a port that is not the server's to bind.
 
-Upstream checks that a user's port is free, and binds it some requests later.
-It would take the port from an attach that came in between, then unbind it.
+Upstream checks whose a port is, and binds it some requests later. A boot would
+take the port from an attach that came in between, then unbind it. A move would
+bind a port that the server's deletion has just given back.
 """
 
 from collections import abc
@@ -78,6 +79,34 @@ class GuardedClient:
                     if not journal.outwait_attach(self._context, port_id):
                         break
             yield
+
+
+class WhileOwned:
+    """A Neutron client that updates each port only while it has its device."""
+
+    def __init__(
+        self, client: ty.Any, ports: abc.Iterable[port_demand.Port],
+    ) -> None:
+        self._client = client
+        self._ports = {port['id']: port for port in ports}
+
+    def update_port(
+        self, port_id: str, body: abc.Mapping[str, port_demand.Port],
+    ) -> None:
+        listed = port = self._ports[port_id]
+        for _attempt in range(ATTEMPTS if 'revision_number' in port else 0):
+            try:
+                self._client.update_port(
+                    port_id, body, revision_number=port['revision_number'])
+                return
+            except neutron_exceptions.NeutronClientException as error:
+                if error.status_code != http.HTTPStatus.PRECONDITION_FAILED:
+                    raise
+            port = self._client.show_port(port_id)['port']
+            if port['device_id'] != listed['device_id']:
+                return
+        # A port whose status keeps changing must not fail the move.
+        self._client.update_port(port_id, body)
 
 
 def _group_ids(port: port_demand.Port) -> set[str]:

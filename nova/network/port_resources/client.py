@@ -31,7 +31,7 @@ PORT_FIELDS = [
     'created_at', 'description', 'device_id', 'device_owner', 'device_profile',
     'dns_name', 'fixed_ips', 'id', 'ip_allocation', 'mac_address', 'name',
     'network_id', 'numa_affinity_policy', 'project_id', 'resource_request',
-    'revision_number', 'status', 'tenant_id', 'trunk_details']
+    'revision_number', 'status', 'tags', 'tenant_id', 'trunk_details']
 
 FAULTS = (
     neutron_exceptions.NeutronClientException,

@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """Find out whether the ports of a network inherit a guarantee."""
 
+from collections import abc
+import typing as ty
+
 import os_resource_classes as orc
 
 from nova import context as nova_context
@@ -51,7 +54,11 @@ def resources(
     policy_id = network.get('qos_policy_id')
     if not policy_id:
         return {}
+    return of_policy(client.show_qos_policy(policy_id)['policy'])
+
+
+def of_policy(policy: abc.Mapping[str, ty.Any]) -> dict[str, int]:
     return {
         _CLASSES[field, rule.get('direction', 'egress')]: rule[field]
-        for rule in client.show_qos_policy(policy_id)['policy']['rules']
+        for rule in policy['rules']
         if (field := MINIMUM_RULES.get(rule['type'])) and rule.get(field)}

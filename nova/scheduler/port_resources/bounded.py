@@ -26,6 +26,7 @@ from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
 from nova.port_resources import links as port_links
 from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import disabled_links
 from nova.scheduler.client.port_resources import providers as link_providers
 from nova.scheduler.client import report
 from nova.scheduler.port_resources import packing
@@ -58,21 +59,58 @@ def get(
     """Answer as the client's ``get_allocation_candidates`` does."""
     if not spec.maps_requested_resources:
         return shared_disk_candidates.get(client, context, query)
-    ports = _Ports(query, choices)
+    disabled = _leave_out_disabled(client, context, query)
+    for ports in ways_to_ask(context, spec, query, choices, disabled):
+        answer = _with_ports(client, context, query, ports)
+        if not answer or answer[0] != []:
+            break
+    return answer
+
+
+def ways_to_ask(
+    context: nova_context.RequestContext, spec: 'objects.RequestSpec',
+    query: scheduler_utils.ResourceRequest,
+    choices: abc.Sequence[segment_candidates.Choice], disabled: abc.Set[str],
+) -> list['Ports']:
+    """The second, in which the ports may share a link, is the last resort."""
+    ports = Ports(query, choices, disabled)
     may_share = sharing.Sharing.NEVER
     if ports.demands:
         may_share = sharing.of_ports(context, spec)
-    if may_share is not sharing.Sharing.ON_ANY_HOST:
-        answer = _with_ports(client, context, query, ports)
-        if may_share is sharing.Sharing.NEVER or not answer or answer[0] != []:
-            return answer
-    return _with_ports(client, context, query, _Ports(query, choices, sharers={
-        group.requester_id for group in spec.requested_resources}))
+    ways = [] if may_share is sharing.Sharing.ON_ANY_HOST else [ports]
+    if may_share is not sharing.Sharing.NEVER:
+        ways.append(Ports(query, choices, disabled, sharers={
+            group.requester_id for group in spec.requested_resources}))
+    return ways
+
+
+def _leave_out_disabled(
+    client: report.SchedulerReportClient, context: nova_context.RequestContext,
+    query: scheduler_utils.ResourceRequest,
+) -> frozenset[str]:
+    """Keep Placement from offering disabled links, and give their ids."""
+    groups = [
+        group for id_, group in query._rg_by_id.items()
+        if id_ and not port_demand.NETWORK_CLASSES.isdisjoint(group.resources)]
+    if not groups:
+        return frozenset()
+    try:
+        disabled = disabled_links.read(
+            placement_api.Placement(context, client)).providers
+        if not disabled:
+            return disabled
+    except exception.PortServiceUnavailable as outage:
+        LOG.warning('Cannot tell which links are disabled: %s', outage)
+        disabled = frozenset()
+    for group in groups:
+        group.forbidden_aggregates = {
+            *group.forbidden_aggregates, disabled_links.AGGREGATE}
+    return disabled
 
 
 def _with_ports(
     client: report.SchedulerReportClient, context: nova_context.RequestContext,
-    query: scheduler_utils.ResourceRequest, ports: '_Ports',
+    query: scheduler_utils.ResourceRequest, ports: 'Ports',
 ) -> ty.Any:
     if ports.are_few:
         return shared_disk_candidates.get(client, context, query)
@@ -84,7 +122,7 @@ def _with_ports(
     limit = CONF.scheduler.max_placement_results
     is_whole = len(bases) < limit or bool(
         query.get_request_group(_MAIN_GROUP).in_tree)
-    hosts = _Hosts(summaries)
+    hosts = Hosts(summaries)
     if (
         is_whole and not ports.may_share and
         len(query.to_querystring()) <= MAX_QUERY_BYTES and
@@ -101,7 +139,7 @@ def _with_ports(
             if not answer or answer[0] is None:
                 break
             summaries.update(answer[1])
-            candidates += ports.pack(_Hosts(answer[1]), answer[0])
+            candidates += ports.pack(Hosts(answer[1]), answer[0])
             if len(candidates) >= enough:
                 break
     # The scheduler filters and weighs every host that has a summary.
@@ -113,7 +151,7 @@ def _with_ports(
         if summary['root_provider_uuid'] in kept}, version
 
 
-class _Hosts:
+class Hosts:
     """The provider summaries of one answer."""
 
     def __init__(self, summaries: abc.Mapping[str, Json]) -> None:
@@ -131,17 +169,18 @@ class _Hosts:
             for link in link_providers.from_summaries(self._trees[root])]
 
 
-class _Ports:
+class Ports:
     """The part of a query that asks for the ports' guarantees."""
 
     def __init__(
         self, query: scheduler_utils.ResourceRequest,
         choices: abc.Sequence[segment_candidates.Choice],
-        sharers: abc.Set[str] = frozenset(),
+        disabled: abc.Set[str], sharers: abc.Set[str] = frozenset(),
     ) -> None:
         """:param sharers: groups that need not keep to ``group_policy``."""
         self.may_share = bool(sharers)
         self._query = query
+        self._disabled = disabled
         self._choices = {each.group.requester_id: each for each in choices}
         self._groups = {
             id_: port_demand.Group(
@@ -175,23 +214,26 @@ class _Ports:
             rest._rg_by_id[_MAIN_GROUP] = main
         return rest
 
-    def combinations(self, hosts: _Hosts, base: Json) -> int:
+    def combinations(self, hosts: Hosts, base: Json) -> int:
         """How many Placement would go through, to add the ports to a base."""
         links = hosts.links_of(base)
         return math.prod(
             sum(link.has_room_for(group) for link in links)
             for group in self._groups.values())
 
-    def pack(self, hosts: _Hosts, bases: abc.Sequence[Json]) -> list[Json]:
-        packed: list[Json] = []
+    def pack(
+        self, hosts: Hosts, bases: abc.Sequence[Json],
+    ) -> list[packing.Candidate]:
+        packed = []
         for base in bases:
             links = hosts.links_of(base)
+            usable = [link for link in links if link.id not in self._disabled]
             needs = [
                 assign.Need(demand.only(
                     self._on_segment(group, links) for group in demand.groups))
                 for demand in self.demands]
             packer = packing.Packer(
-                base, needs, links, self._query.group_policy == 'isolate',
+                base, needs, usable, self._query.group_policy == 'isolate',
                 assign.PATIENCE // min(len(bases), LEAST_SHARE))
             candidate = packer.pack()
             if not candidate and self.may_share:

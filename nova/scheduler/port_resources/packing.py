@@ -19,7 +19,6 @@ from nova.port_resources import assign
 from nova.port_resources import demand as port_demand
 from nova.port_resources import links as port_links
 from nova.port_resources import vf_supply
-from nova.port_resources import vnic as port_vnic
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import providers as link_providers
 from nova.scheduler.client import report
@@ -78,16 +77,23 @@ class Packer:
 
 def repacked(
     candidates: abc.Iterable[Json], supply: vf_supply.Supply | None,
-    vnics: abc.Mapping[str, port_vnic.Vnic], names: abc.Mapping[str, str],
+    sriov: abc.Iterable[assign.Need], names: abc.Mapping[str, str],
     taken: port_demand.Amounts | None = None,
     stale: abc.Set[str] = frozenset(),
-) -> list[Json]:
+) -> list[Candidate]:
     """Pack those that were packed again, with what has been learnt since.
 
-    :param vnics: the SR-IOV ports, by the id of their bandwidth group.
+    :param sriov: the SR-IOV ports whose VFs count.
     :param taken: what Placement does not know to be booked.
     :param stale: the providers on which Neutron binds nothing.
     """
+    vnics, plain = {}, []
+    for each in sriov:
+        if group := each.demand.bandwidth_group:
+            vnics[group.id] = each.vnic
+        else:
+            plain.append(each)
+
     def with_vnic(need: assign.Need) -> assign.Need:
         group = need.demand.bandwidth_group
         return assign.Need(
@@ -96,7 +102,7 @@ def repacked(
     packers = (
         dataclasses.replace(
             each.packer, supply=supply,
-            needs=list(map(with_vnic, each.packer.needs)),
+            needs=[*map(with_vnic, each.packer.needs), *plain],
             links=[
                 dataclasses.replace(
                     link.after(booking=taken), name=names.get(link.id, ''))

@@ -79,12 +79,15 @@ def match_allocation(
 
 def widen(
     context: nova_context.RequestContext, request_spec: 'objects.RequestSpec',
+    possible: abc.Mapping[str, tuple[str, ...]] | None = None,
 ) -> list[Choice]:
     """Correct each group's physical network trait, in place.
 
     A group with one possible segment requires that segment's trait. One with
     several requires none, and is returned as a ``Choice``. The scheduler's
     query shares the groups, and so matches links on any of their segments.
+
+    :param possible: each such group's traits, if the caller has read them.
     """
     if not request_spec.maps_requested_resources:
         return []
@@ -94,7 +97,8 @@ def widen(
     if not groups:
         return []
     try:
-        possible = _traits_by_group(context, request_spec)
+        if possible is None:
+            possible = _traits_by_group(context, request_spec)
     except exception.PortServiceUnavailable:
         LOG.warning(
             'Cannot read the segments of the ports. Only the first segment '

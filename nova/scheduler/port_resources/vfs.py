@@ -16,7 +16,9 @@ from keystoneauth1 import exceptions as ks_exc
 from neutronclient.common import exceptions as neutron_exc
 import os_traits
 from oslo_log import log as logging
+import oslo_messaging as messaging
 
+from nova.compute.port_resources import rpcapi as series_rpcapi
 from nova.compute.port_resources import vf_groups
 import nova.conf
 from nova import context as nova_context
@@ -24,11 +26,14 @@ from nova import exception
 from nova.network import model
 from nova.network.port_resources import client as port_client
 from nova import objects
+from nova.pci import pf_pins
+from nova.port_resources import assign
 from nova.port_resources import demand as port_demand
 from nova.port_resources import links as port_links
 from nova.port_resources import vf_supply
 from nova.port_resources import vnic as port_vnic
 from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import disabled_links
 from nova.scheduler.client.port_resources import stale_links
 from nova.scheduler.client import report
 from nova.scheduler.port_resources import packing
@@ -47,8 +52,7 @@ _VNIC_TYPE_OF_TRAIT = {
     os_traits.normalize_name('VNIC_TYPE_' + vnic_type): vnic_type
     for vnic_type in model.VNIC_TYPES_SRIOV}
 
-# The SR-IOV ports with bandwidth, by the id of their group.
-_Ports = abc.Mapping[str, port_vnic.Vnic]
+_Needs = abc.Sequence[assign.Need]
 
 
 class _Fit(enum.Enum):
@@ -57,7 +61,8 @@ class _Fit(enum.Enum):
     UNNAMED = enum.auto()
     UNKNOWN = enum.auto()
     NO = enum.auto()
-    CANNOT_BIND = enum.auto()
+    # Neutron would not bind a port there, or the host cannot keep it apart.
+    NEVER = enum.auto()
 
 
 def prefer_free_vfs(
@@ -68,41 +73,55 @@ def prefer_free_vfs(
 ) -> 'list[host_manager.HostState]':
     """Put first the hosts, and their candidates, whose links have the VFs.
 
-    Hosts on which a port is known not to bind are left out.
+    Hosts on which a port is known not to bind, or which cannot keep the ports
+    apart, are left out.
 
     :param hosts: The hosts that passed the filters, best first.
     """
-    if not _books_links(request_spec):
+    books_links = _books_links(request_spec)
+    if not (books_links or _port_requests(request_spec)):
         return hosts
-    ports = _sriov_ports(context, request_spec)
+    placement = placement_api.Placement(context, report_client)
+    sriov = _sriov_ports(context, request_spec)
+    is_apart = any(need.vnic.apart for need in sriov)
+    disabled = disabled_links.known(placement) if sriov else (
+        disabled_links.Disabled())
     worth_a_look = [
-        host for host in hosts
-        if sum(pool['count'] for pool in _pools(host)) >= len(ports)]
+        host for host in hosts if _may_have_vfs(host, sriov, disabled)]
     agents = stale_links.Agents(
-        placement_api.Placement(context, report_client),
-        port_client.PortClient(context),
+        placement, port_client.PortClient(context),
         (host.host for host in worth_a_look[:MAX_HOSTS_LOOKED_UP]))
 
     by_fit: dict[_Fit, list[host_manager.HostState]] = {
         fit: [] for fit in _Fit}
-    look_ups_left = MAX_HOSTS_LOOKED_UP
+    hopeful, look_ups = set(map(id, worth_a_look)), 0
     for host in hosts:
         enough_found = len(by_fit[_Fit.YES]) >= CONF.scheduler.max_attempts
-        if sum(pool['count'] for pool in _pools(host)) < len(ports):
+        if id(host) not in hopeful:
             fit = _Fit.NO
-        elif enough_found or not look_ups_left:
+        elif enough_found or look_ups >= MAX_HOSTS_LOOKED_UP and not is_apart:
             fit = _Fit.UNKNOWN
-        else:
-            look_ups_left -= 1
+        elif is_apart and not _keeps_ports_apart(context, host):
+            fit = _Fit.NEVER
+        elif books_links:
+            look_ups += 1
             fit = _narrow_candidates(
-                context, report_client, agents, host, ports)
+                context, report_client, agents, host, sriov, disabled)
+        else:
+            fit = _Fit.YES
         by_fit[fit].append(host)
 
     # The pools may lag behind the hosts, and a new server loses nothing by
     # trying. A failed claim can put a running server in ERROR, though.
-    order = [_Fit.YES, _Fit.UNNAMED, _Fit.UNKNOWN]
-    if not sharing.is_move(request_spec):
-        order.append(_Fit.NO)
+    order = [_Fit.YES, _Fit.UNNAMED]
+    if not is_apart:
+        order.append(_Fit.UNKNOWN)
+        if not sharing.is_move(request_spec):
+            # A host that runs stock Nova would use its disabled PF.
+            by_fit[_Fit.NO] = [
+                host for host in by_fit[_Fit.NO]
+                if not disabled.pfs(host.uuid)]
+            order.append(_Fit.NO)
     return [host for fit in order for host in by_fit[fit]]
 
 
@@ -113,31 +132,79 @@ def _books_links(request_spec: 'objects.RequestSpec') -> bool:
         for group in request_spec.requested_resources or ())
 
 
+def _port_requests(
+    request_spec: 'objects.RequestSpec',
+) -> 'list[objects.InstancePCIRequest]':
+    return pf_pins.port_requests(
+        request_spec.pci_requests if 'pci_requests' in request_spec else None)
+
+
 def _sriov_ports(
     context: nova_context.RequestContext, request_spec: 'objects.RequestSpec',
-) -> _Ports:
-    # The spec's PCI requests are no guide: attach and detach do not update
-    # them.
-    by_traits = {
-        group.requester_id: port_vnic.Vnic(
-            _VNIC_TYPE_OF_TRAIT[trait], physnet_traits=frozenset(
-                name for name in group.required_traits
-                if name.startswith(port_demand.PHYSNET_TRAIT_PREFIX)))
-        for group in request_spec.requested_resources or ()
-        if 'required_traits' in group and
-        not port_demand.BANDWIDTH_UNITS.keys().isdisjoint(group.resources)
-        for trait in group.required_traits if trait in _VNIC_TYPE_OF_TRAIT}
-    if not by_traits:
-        return {}
+) -> _Needs:
+    groups = 'requested_resources' in request_spec and (
+        request_spec.requested_resources) or []
+    # A stock conductor does not bring the spec's PCI requests up to date.
+    by_traits = [
+        assign.Need(
+            port_demand.PortDemand(group.id, (group,)), port_vnic.Vnic(
+                _VNIC_TYPE_OF_TRAIT[trait],
+                physnet_traits=group.physnet_traits))
+        for group in (
+            port_demand.Group.from_request_group(each) for each in groups
+            if 'required_traits' in each)
+        if group.is_bandwidth
+        for trait in group.traits if trait in _VNIC_TYPE_OF_TRAIT]
+    requests = _port_requests(request_spec)
+    if not (by_traits or requests):
+        return []
     try:
-        read = vf_groups.ports_by_group(context, request_spec)
+        read = vf_groups.needs(
+            vf_groups.scheduled_ports(context, request_spec), requests, groups)
     except (
         exception.NovaException, ks_exc.ClientException,
         neutron_exc.NeutronClientException,
     ) as error:
         LOG.warning('Cannot tell which links can bind the ports: %s', error)
         return by_traits
-    return {group: read.get(group, port) for group, port in by_traits.items()}
+    known = {group.id for need in read for group in need.demand.groups}
+    return [*read, *(n for n in by_traits if n.demand.port_id not in known)]
+
+
+def _may_have_vfs(
+    host: 'host_manager.HostState', sriov: _Needs,
+    disabled: disabled_links.Disabled,
+) -> bool:
+    """What the host's pools alone show, whichever links are booked."""
+    closed = disabled.pfs(host.uuid)
+    needs = vf_groups.that_count(sriov, bool(closed))
+    if sum(pool['count'] for pool in _pools(host)) < len(needs):
+        return False
+    if not (closed or any(need.vnic.apart for need in needs)):
+        return True
+    supply = vf_supply.Supply.of(_pools(host)).without_disabled(closed)
+    return _fit(vf_groups.uses(needs, {}, {}), supply)
+
+
+def _fit(
+    uses: abc.Mapping[str, vf_supply.Use], supply: vf_supply.Supply,
+) -> bool:
+    return next(assign.nics(uses, supply), None) is not None
+
+
+def _keeps_ports_apart(
+    context: nova_context.RequestContext, host: 'host_manager.HostState',
+) -> bool:
+    """A host with an older compute service would ignore the tags."""
+    cell = objects.CellMapping.get_by_uuid(context, host.cell_uuid)
+    try:
+        with nova_context.target_cell(context, cell) as in_cell:
+            return series_rpcapi.SeriesAPI().runs_series(
+                in_cell, host.host, series_rpcapi.PROBE_TIMEOUT,
+                series_rpcapi.KEEPS_PORTS_APART)
+    except messaging.MessagingException as error:
+        LOG.warning('Host %s does not answer: %s', host.host, error)
+        return False
 
 
 def _pools(host: 'host_manager.HostState') -> list[dict[str, ty.Any]]:
@@ -147,7 +214,8 @@ def _pools(host: 'host_manager.HostState') -> list[dict[str, ty.Any]]:
 def _narrow_candidates(
     context: nova_context.RequestContext,
     report_client: report.SchedulerReportClient, agents: stale_links.Agents,
-    host: 'host_manager.HostState', ports: _Ports,
+    host: 'host_manager.HostState', sriov: _Needs,
+    disabled: disabled_links.Disabled,
 ) -> _Fit:
     """Keep the host's candidates that can bind and have their VFs, if any do.
     """
@@ -164,32 +232,37 @@ def _narrow_candidates(
     stale = agents.known_stale(host.host, links.values())
     # A VF's switchdev mode matters only if the ports' binding profiles could
     # be read, so skip the database otherwise.
-    know_profiles = any(port.switchdev is not None for port in ports.values())
+    closed = disabled.pfs(host.uuid)
+    needs = vf_groups.that_count(sriov, bool(closed))
+    know_profiles = any(need.vnic.switchdev is not None for need in needs)
     devices = _devices(context, host) if know_profiles else []
     if devices is None:
         return _Fit.UNKNOWN
-    supply = vf_supply.Supply.of(_pools(host), devices)
+    supply = vf_supply.Supply.of(
+        _pools(host), devices).without_disabled(closed)
+
+    def fits(candidate: packing.Json, view: vf_supply.Supply) -> bool:
+        uses = vf_groups.uses(needs, candidate['mappings'], links)
+        return stale.isdisjoint(candidate['allocations']) and _fit({
+            port_id: (vnic, link) for port_id, (vnic, link) in uses.items()
+            # The host gives the cause if a link is misnamed.
+            if link.device or view.counts_vfs or vnic.apart}, view)
+
     for fit, view in (
         (_Fit.YES, dataclasses.replace(supply, needs_names=True)),
         (_Fit.UNNAMED, supply),
         (_Fit.NO, dataclasses.replace(supply, counts_vfs=False)),
     ):
         candidates = [
-            each for each in host.allocation_candidates
-            if stale.isdisjoint(each['allocations']) and view.fits(
-                (vnic, links[provider]) for group, vnic in ports.items()
-                for provider in each['mappings'].get(group, ())
-                if provider in links and (
-                    # The host gives the cause if a link is misnamed.
-                    links[provider].device or view.counts_vfs))
+            each for each in host.allocation_candidates if fits(each, view)
         ] or packing.repacked(
-            host.allocation_candidates, view, ports, names, stale=stale)
+            host.allocation_candidates, view, needs, names, stale=stale)
         if candidates:
             LOG.debug('Whether %s has the VFs: %s', host.host, fit.name)
             host.allocation_candidates = candidates
             return fit
     LOG.debug('No link of %s with the bandwidth can bind the port.', host.host)
-    return _Fit.CANNOT_BIND
+    return _Fit.NEVER
 
 
 def _devices(

@@ -110,10 +110,10 @@ class EachCellTest(CellsTestCase):
             path = f'/allocations/{server}'
             held = c.admin.placement.get(path)
             held['allocations'] = {
-                provider: entry
+                provider: {'resources': entry['resources']}
                 for provider, entry in held['allocations'].items()
                 if 'VCPU' in entry['resources']}
-            c.admin.placement.put(path, held)
+            c.admin.placement.put(path, {**held, 'consumer_type': 'INSTANCE'})
 
         found = self.manage('audit', '--format', 'json', status=3)
         for server in servers.values():

@@ -61,7 +61,8 @@ class LimitsTest(OnGalera, test_limits.UnifiedLimitsTest):
 
         with self.limited_to(2500), futures.ThreadPoolExecutor() as pool:
             attaches = [
-                pool.submit(c.attach, *pair) for pair in zip(servers, ports)]
+                pool.submit(c.attach, *pair) for pair in zip(
+                    servers, ports, strict=True)]
             refusals = list(filter(None, (a.exception() for a in attaches)))
 
         self.assertEqual([403, 403], [each.status for each in refusals])
@@ -76,7 +77,8 @@ class LagTest(OnGalera, base.LabTestCase):
 
         before, c = writes(), self.cloud
         c.attach(c.create_server(), network=c.create_network())
-        self.assertNotIn(0, [now - was for now, was in zip(writes(), before)])
+        for now, was in zip(writes(), before, strict=True):
+            self.assertGreater(now, was)
 
     def test_ports_come_change_and_go_while_the_nodes_lag(self):
         c = self.cloud

@@ -6,10 +6,12 @@ from nova.compute.port_resources import rpcapi as series_rpcapi
 from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
+from nova.network.port_resources import apart
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import trunks
 from nova import objects
 from nova.port_resources import demand as port_demand
+from nova.port_resources import vnic as port_vnic
 
 # The compute service versions from which stock Nova attaches such ports.
 MIN_VERSION_FOR_RESOURCE_REQUEST = 55
@@ -20,7 +22,14 @@ def check_port(
     context: nova_context.RequestContext, instance: 'objects.Instance',
     port: port_demand.Port,
 ) -> None:
-    """Refuse a guarantee that the server's host could not book."""
+    """Refuse a guarantee or a tag that the server's host would not honour."""
+    apart.require_nic(port)
+    if port_vnic.apart_names(port) and (
+        not series_rpcapi.SeriesAPI().runs_series(
+            context, instance.host, version=series_rpcapi.KEEPS_PORTS_APART)
+    ):
+        raise _too_old(exception.InvalidInput(
+            reason=_('Port %s has an "apart:" tag.') % port['id']))
     trunks.require_within_parent(
         port, lambda: port_client.PortClient(context).admin)
     version = objects.Service.get_by_host_and_binary(

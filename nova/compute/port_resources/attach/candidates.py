@@ -2,11 +2,13 @@
 """Claim the first of a node's offers for which the host has a device."""
 
 from collections import abc
+import functools
 
 from oslo_log import log as logging
 
 from nova.compute.port_resources.attach import errors as attach_errors
 from nova.compute.port_resources.attach import offers as attach_offers
+from nova.compute.port_resources import held_room
 from nova.compute.port_resources import limits as project_limits
 from nova.compute.port_resources import reconcile as server_allocation
 from nova.compute.port_resources import server as local_server
@@ -18,9 +20,13 @@ from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
 from nova.port_resources import isolation
 from nova.port_resources import vnic as port_vnic
-from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import candidates as port_candidates
+from nova.scheduler.client.port_resources import providers as link_providers
 
 LOG = logging.getLogger(__name__)
+
+# Such a candidate was never an option, so the cause lies with the others.
+_HIDES_OTHER_CAUSES = (errors.Cause.NOT_ON_HOST, errors.Cause.NOT_ISOLATED)
 
 
 class CandidateWalk:
@@ -31,6 +37,7 @@ class CandidateWalk:
         network: port_demand.Network,
         pci_request: 'objects.InstancePCIRequest | None',
         limits: project_limits.ProjectLimits | None, stale: abc.Set[str],
+        in_held_room: bool,
     ) -> None:
         """:param stale: providers on which Neutron is known to bind nothing.
         """
@@ -38,9 +45,12 @@ class CandidateWalk:
         self._port = port
         self._pci_request = pci_request
         self._limits = limits
-        self._offers = attach_offers.Offers(
-            server.placement, server.neutron, server.node_id, port, network,
-            server.pci.supply(), stale=stale, taken=self._taken_providers())
+        self._in_held_room = in_held_room
+        self._find_offers = functools.partial(
+            attach_offers.Offers, server.placement, server.neutron,
+            server.node_id, port, network, server.pci.supply(), stale=stale,
+            taken=self._taken_providers(), partners=self._partners())
+        self._offers = self._find_offers()
         # The last candidate that was tried, and its booking. The caller
         # cancels that, and releases the PCI request, if any step fails.
         self.candidate = self._offers.demand
@@ -49,10 +59,14 @@ class CandidateWalk:
     def claim_first_that_fits(self) -> None:
         demand = self._offers.demand
         try:
+            if self._in_held_room and self._take_held_room():
+                return
             if demand.groups:
                 self._walk()
-            elif self._pci_request:
-                self._claim_device(self._pci_request)
+            elif cause := self._ruled_out(demand):
+                raise errors.DoesNotFit([cause])
+            else:
+                self._claim_device()
         except errors.DoesNotFit as misfit:
             instance = self._server.instance
             refusal = attach_errors.refusal(
@@ -65,6 +79,26 @@ class CandidateWalk:
             raise exception.InterfaceAttachConflict(
                 port=demand.label()) from error
 
+    def _take_held_room(self) -> bool:
+        """Use just what the migration has booked, or else give that up."""
+        server, offers = self._server, self._offers
+        if not (room := held_room.find(server)):
+            return False
+        # The scheduler has chosen the segment.
+        demand = offers.demand.on_physnet(None)
+        for candidate in port_candidates.within(
+            link_providers.read(server.placement, server.node_id), demand,
+            room,
+        ):
+            if not offers.obstacle(candidate):
+                self.candidate = candidate
+                self._check_limits_again()
+                self._claim_device()
+                return True
+        held_room.free(server)
+        self._offers = self._find_offers()
+        return False
+
     def _walk(self) -> None:
         server, offers = self._server, self._offers
         if self._limits:
@@ -73,15 +107,20 @@ class CandidateWalk:
         if offers.search.physnet and self._pci_request:
             for spec in self._pci_request.spec:
                 spec[pci_requests.PCI_NET_TAG] = offers.search.physnet
-        candidates = list(filter(self._is_open, offers.search.candidates))
+        candidates, causes = [], []
+        for candidate in offers.search.candidates:
+            if not (cause := self._ruled_out(candidate)):
+                candidates.append(candidate)
+            elif cause not in _HIDES_OTHER_CAUSES:
+                causes.append(cause)
         held = server.allocation.read() if candidates else None
-        causes: list[errors.Cause] = []
         for candidate in candidates:
             self.candidate = candidate
             self.booking = server_allocation.Booking(
                 server.allocation, candidate.amounts)
             try:
-                self._take(self.booking, held)
+                self.booking.make(held)
+                self._claim_device()
                 return self._check_limits_again()
             except errors.NoRoom as error:
                 self._log_misfit(candidate, error)
@@ -94,48 +133,34 @@ class CandidateWalk:
             held = None
         raise errors.DoesNotFit(causes or offers.why_none())
 
-    def _is_open(self, candidate: port_demand.PortDemand) -> bool:
+    def _ruled_out(
+        self, candidate: port_demand.PortDemand,
+    ) -> errors.Cause | None:
         cause = self._offers.obstacle(candidate)
-        if cause in (errors.Cause.NOT_ON_HOST, errors.Cause.NOT_ISOLATED):
-            self._log_misfit(candidate, cause.name)
-            return False
-        return True
-
-    def _take(
-        self, booking: server_allocation.Booking,
-        held: placement_api.Allocation | None,
-    ) -> None:
-        offers, request = self._offers, self._pci_request
         # Whether a VF is free is left to the claim, which has the last word.
-        if offers.obstacle(self.candidate) is errors.Cause.NO_PARENT_INTERFACE:
-            raise errors.DoesNotFit([errors.Cause.NO_PARENT_INTERFACE])
-        booking.make(held)
+        if cause is None or cause is errors.Cause.NO_FREE_VF:
+            return None
+        self._log_misfit(candidate, cause.name)
+        return cause
+
+    def _claim_device(self) -> None:
+        offers, request = self._offers, self._pci_request
         if not request:
             return
         link = offers.link_of(self.candidate)
-        if link:
-            pf_pins.pin_to_any(
-                request, self._server.pci.supply().pins(offers.vnic, link))
+        pf_pins.pin(request, (offers.vnic, link), offers.supply_on(link))
         try:
-            device = self._claim_device(request)
+            device = self._server.pci.claim(request)
         finally:
             # Remove the pin before the request is saved. Stock Nova would keep
             # it, and limit every later move to PFs of this name.
             pf_pins.clear([request])
-        # A pin selects only the PF, whose VFs may differ in switchdev mode.
-        if link and not offers.vnic.binds(
-            link, port_vnic.is_switchdev(device),
-        ):
-            self._server.pci.release({request.request_id})
-            raise errors.DoesNotFit([errors.Cause.NO_FREE_VF])
-
-    def _claim_device(
-        self, request: 'objects.InstancePCIRequest',
-    ) -> 'objects.PciDevice':
-        device = self._server.pci.claim(request)
         if device is None:
             raise errors.DoesNotFit([errors.Cause.NO_FREE_VF])
-        return device
+        # A pin selects only the PF, whose VFs may differ in switchdev mode.
+        if not offers.vnic.binds(link, port_vnic.is_switchdev(device)):
+            self._server.pci.release({request.request_id})
+            raise errors.DoesNotFit([errors.Cause.NO_FREE_VF])
 
     def _check_limits_again(self) -> None:
         """A concurrent request may have passed the first check too."""
@@ -158,11 +183,19 @@ class CandidateWalk:
             flavor, server.read_ports().without([self._port['id']]).demands,
             server.allocation.read().amounts)
 
+    def _partners(self) -> frozenset[str | None]:
+        if not port_vnic.apart_names(self._port):
+            return frozenset()
+        server = self._server
+        return attach_offers.nics_of_partners(
+            self._port, server.neutron.ports_of(server.instance.uuid),
+            server.pci.devices())
+
     def _log_misfit(
         self, candidate: port_demand.PortDemand, reason: object,
     ) -> None:
         link = self._offers.link_of(candidate)
         LOG.info(
             'Port %s does not fit on %s: %s', candidate.port_id,
-            link.name if link else sorted(candidate.mapping.values()), reason,
+            link.name or sorted(candidate.mapping.values()), reason,
             instance=self._server.instance)

@@ -25,11 +25,20 @@ _CAUSES = {
     errors.Cause.UNIT_LIMIT: _(
         "the server's total would be outside the limits that this host sets "
         'for one server (min_unit, max_unit or step_size)'),
+    errors.Cause.LINK_DISABLED: _(
+        'the link that would carry it on this host is out of service'),
+    errors.Cause.NOT_APART: _(
+        'its "apart:" tag needs a NIC that the ports with the same tag are '
+        'not on, and no such NIC of this host has room for it'),
+    errors.Cause.NIC_UNKNOWN: _(
+        'its "apart:" tag cannot be honoured, as this host cannot tell which '
+        'NIC carries this port, or another with the same tag'),
 }
 
 _LACK_OF_ROOM = frozenset({
     errors.Cause.NO_BANDWIDTH, errors.Cause.NO_PACKET_RATE,
-    errors.Cause.NO_FREE_VF})
+    errors.Cause.NO_FREE_VF, errors.Cause.LINK_DISABLED,
+    errors.Cause.NOT_APART})
 # An exception's keyword arguments cross RPC with it.
 _PORT_KEY = 'port_without_room'
 _PORT_FIELDS = ('id', 'network_id', 'resource_request')

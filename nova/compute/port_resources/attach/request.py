@@ -48,9 +48,13 @@ class InterfaceAttach:
         self, host: local_server.Host, context: nova_context.RequestContext,
         instance: 'objects.Instance', network_id: str | None,
         port_id: str | None, address: str | None, tag: str | None,
-        limits: project_limits.ByClass | None,
+        limits: project_limits.ByClass | None, in_held_room: bool,
     ) -> None:
-        """:param limits: the project's, if the cloud has unified limits."""
+        """:param limits: the project's, if the cloud has unified limits.
+
+        :param in_held_room: whether a migration has booked the guarantee.
+        """
+        self._in_held_room = in_held_room
         self._limits = None if limits is None else (
             project_limits.ProjectLimits(instance.project_id, limits))
         self._host = host
@@ -99,7 +103,8 @@ class InterfaceAttach:
         with self._locked() as server:
             try:
                 vif = attach_steps.AttachSteps(
-                    server, self._request(), self._limits, self._stale).run()
+                    server, self._request(), self._limits, self._stale,
+                    self._in_held_room).run()
             except errors.StaleProviders as found:
                 self._stale = found.providers
                 raise

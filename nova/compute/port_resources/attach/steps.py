@@ -57,7 +57,9 @@ class AttachSteps:
         self, server: local_server.LocalServer,
         request: 'objects.NetworkRequest',
         limits: project_limits.ProjectLimits | None, stale: abc.Set[str],
+        in_held_room: bool,
     ) -> None:
+        self._in_held_room = in_held_room
         self._server = server
         self._stale = stale
         self._limits = limits
@@ -162,7 +164,8 @@ class AttachSteps:
         port = self._binder.port
         walk = self._progress.walk = attach_candidates.CandidateWalk(
             self._server, port, self._binder.networks[port['network_id']],
-            self._progress.pci_request, self._limits, self._stale)
+            self._progress.pci_request, self._limits, self._stale,
+            self._in_held_room)
         try:
             walk.claim_first_that_fits()
         except errors.NotOnNode:

@@ -4,6 +4,7 @@
 No I/O happens here.
 """
 
+import collections
 from collections import abc
 import dataclasses
 import enum
@@ -41,6 +42,7 @@ class Kind(enum.Enum):
     NO_BINDING = 'no-binding'
     WRONG_HOST = 'wrong-host'
     UNWIRED = 'unwired'
+    NOT_APART = 'not-apart'
 
 
 IN_PLACEMENT = frozenset({Kind.SHORTFALL, Kind.SURPLUS, Kind.NO_ALLOCATION})
@@ -76,6 +78,7 @@ def find(state: server_state.ServerState) -> list[Finding]:
         allocation = list(_no_allocation(state))
     return [
         *allocation, *_unmapped(state), *_interfaces(state), *_devices(state),
+        *_not_apart(state),
         *(Finding(Kind.UNWIRED, port['id'], held=port['status'])
           for port in state.unwired)]
 
@@ -134,6 +137,23 @@ def wrong_pfs(
                 yield Finding(
                     Kind.WRONG_PF, demand.port_id, link.provider,
                     device.address, wanted=booked, held=parent)
+
+
+def _not_apart(state: server_state.ServerState) -> abc.Iterator[Finding]:
+    """The ports that were tagged after they had got their devices."""
+    on_nic = collections.defaultdict(list)
+    for port in state.ports:
+        if port['id'] in state.ports.plugged - state.ports.busy:
+            device = state.device_of(port['id'])
+            for name in sorted(port_vnic.apart_names(port)):
+                nic = port_vnic.nic_of(device) if device else None
+                on_nic[name, nic].append(port['id'])
+    for (name, nic), port_ids in on_nic.items():
+        if nic is None or len(port_ids) > 1:
+            for port_id in port_ids:
+                yield Finding(
+                    Kind.NOT_APART, port_id, resource=port_vnic.APART + name,
+                    held=nic or 'an unknown NIC')
 
 
 def _no_allocation(state: server_state.ServerState) -> abc.Iterator[Finding]:

@@ -20,6 +20,7 @@ import nova.conf
 from nova import context as nova_context
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import journal
+from nova.network.port_resources import neutron_view
 from nova.network.port_resources import server_ports
 from nova import objects
 from nova.objects import fields
@@ -27,6 +28,7 @@ from nova.port_resources import amounts as allocation_amounts
 from nova.port_resources import demand as port_demand
 from nova.port_resources import links as port_links
 from nova.port_resources import move_states
+from nova.port_resources import vnic as port_vnic
 from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import holdings as bulk_reads
 from nova.scheduler.client.port_resources import providers as link_providers
@@ -40,9 +42,30 @@ BATCH_SIZE = 100
 _INSTANCE_ATTRS = ['flavor', 'info_cache', 'pci_requests', 'system_metadata']
 _PORT_FIELDS = [
     'admin_state_up', 'binding:host_id', 'binding:profile', 'binding:vif_type',
-    'binding:vnic_type', 'device_id', 'fixed_ips', 'id', 'network_id',
-    'resource_request', 'revision_number', 'status', 'trunk_details',
+    'binding:vnic_type', 'device_id', 'fixed_ips', 'id', 'name', 'network_id',
+    'resource_request', 'revision_number', 'status', 'tags', 'trunk_details',
     'updated_at']
+
+
+@dataclasses.dataclass(frozen=True)
+class AttachedPort:
+    server: 'objects.Instance'
+    node_id: str
+    port: port_demand.Port
+    device: 'objects.PciDevice | None'
+
+    @property
+    def demand(self) -> port_demand.PortDemand:
+        return port_demand.PortDemand.from_port(self.port)
+
+    @property
+    def pf(self) -> str | None:
+        return port_vnic.parent_of(self.device) if self.device else None
+
+    def is_on(self, node_id: str, link: port_links.Link) -> bool:
+        """Whether it has a guarantee on the link, or a VF of it."""
+        return link.id in self.demand.mapping.values() or bool(
+            link.pf and (self.node_id, self.pf) == (node_id, link.pf))
 
 
 class Survey:
@@ -118,6 +141,26 @@ class Survey:
         read = (held or self._placement).allocation
         for start in range(0, len(server_ids), BATCH_SIZE):
             yield from self._batch(server_ids[start:start + BATCH_SIZE], read)
+
+    def attached_ports(self) -> abc.Iterator[AttachedPort]:
+        """Every port of the host's servers, busy or not."""
+        server_ids = self.server_ids()
+        for start in range(0, len(server_ids), BATCH_SIZE):
+            instances = self._instances(server_ids[start:start + BATCH_SIZE])
+            devices = self._devices({instance.node for instance in instances})
+            ports = self._ports(instances)
+            shown = list(itertools.chain.from_iterable(ports.values()))
+            neutron_view.require_admins_view(self._neutron, shown)
+            if any(instance.get_network_info() for instance in instances):
+                neutron_view.require_own_neutron(
+                    self._context, self._neutron, instances, shown)
+            for instance in instances:
+                by_address = {d.address: d for d in devices[instance.uuid]}
+                for port in ports[instance.uuid]:
+                    profile = port.get('binding:profile') or {}
+                    yield AttachedPort(
+                        instance, self._nodes[instance.node].uuid, port,
+                        by_address.get(profile.get('pci_slot')))
 
     def holdings(self) -> bulk_reads.Holdings:
         """What is held on the host's nodes, and on their disk pools."""

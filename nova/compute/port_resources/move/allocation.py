@@ -13,6 +13,7 @@ import functools
 from oslo_log import log as logging
 
 from nova.compute.port_resources import compat
+from nova.compute.port_resources import held_room
 from nova.compute.port_resources import reconcile as server_allocation
 from nova.compute.port_resources import server as local_server
 from nova import context as nova_context
@@ -172,7 +173,10 @@ def _adjust(
     scope = reconcile.WholeNode(
         server.placement.provider_names(node_id).keys())
     # An evacuated server holds its old node too, which needs no proof to stay.
-    if port_demand.on(drift.surplus, scope.tree):
+    # Without the proof nothing is freed, which keeps the room for an attach.
+    if port_demand.on(drift.surplus, scope.tree) and not undo.attempt(
+        held_room.is_wanted, server.context, instance.uuid,
+    ):
         ports = undo.attempt(
             ports.with_full_proof, server.context, server.neutron) or ports
     # The proof may have found a port that has only lost its device id.

@@ -5,6 +5,7 @@ import dataclasses
 import typing as ty
 
 from nova.compute.port_resources import guest_vifs
+from nova.compute.port_resources import held_room
 from nova.compute.port_resources.move import clean_up
 from nova.compute.port_resources.move import departure
 from nova.compute.port_resources.move import testimony
@@ -39,6 +40,11 @@ class MoveEndpoint(series_rpcapi.Endpoint):
         self, context: nova_context.RequestContext, server_id: str,
     ) -> None:
         clean_up.after_move(self._host, context, server_id)
+
+    def free_held_room(
+        self, context: nova_context.RequestContext, server_id: str,
+    ) -> None:
+        held_room.lock_and_free(self._host, context, server_id)
 
     def unplug_left_vifs(
         self, context: nova_context.RequestContext,

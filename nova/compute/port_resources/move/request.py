@@ -35,22 +35,25 @@ def stored(
 def for_dry_run(
     context: nova_context.RequestContext, instance: 'objects.Instance',
     ports: abc.Sequence[port_demand.Port],
+    cell: 'objects.CellMapping | None' = None,
 ) -> 'objects.RequestSpec':
     """What the scheduler gets when the server migrates. It writes nothing.
 
     :param ports: the server's. Their unbookable groups are dropped in place.
+    :param cell: the server's, if the caller knows it.
     """
     spec = stored(context, instance)
     spec.reset_forced_destinations()
     spec.num_instances = 1
     spec.ignore_hosts = [instance.host]
-    unbookable.drop(context, port_client.PortClient(context).admin, ports)
+    if any(port_demand.PortDemand.from_port(p).unmapped_groups for p in ports):
+        unbookable.drop(context, port_client.PortClient(context).admin, ports)
     spec.requested_resources = []
     add_groups(spec, ports)
     spec.generate_request_groups_from_pci_requests()
     scheduler_utils.setup_instance_group(context, spec)
     spec.requested_destination = objects.Destination(
-        cell=objects.InstanceMapping.get_by_instance_uuid(
+        cell=cell or objects.InstanceMapping.get_by_instance_uuid(
             context, instance.uuid).cell_mapping)
     spec.ensure_project_and_user_id(instance)
     spec.ensure_network_information(instance)
@@ -119,7 +122,7 @@ def keeping_added_ports(build: Method) -> Method:
     """Decorate the method in which a live migration fills in its spec.
 
     The scheduler then claims the added port's guarantee with the server's. The
-    destination frees it as the server arrives, because no port has it.
+    destination frees it as the server arrives, unless the attach still waits.
     """
     @functools.wraps(build)
     def wrapper(

@@ -236,6 +236,27 @@ class Placement:
                 for base, amounts in changes},
         })
 
+    def add_provider(self, name: str, parent: str) -> str:
+        url = '/resource_providers'
+        response = self._send(self._client.post, url, {
+            'name': name, 'parent_provider_uuid': parent})
+        if 'uuid' not in (body := _body(response)):
+            raise _unusable(url, response)
+        return str(body['uuid'])
+
+    def edit_aggregates(
+        self, provider: str, edit: abc.Callable[[set[str]], set[str]],
+    ) -> None:
+        """:raises: GenerationConflict if the provider changes meanwhile."""
+        url = f'/resource_providers/{provider}/aggregates'
+        body = self.get(url, 'aggregates')
+        body['aggregates'] = sorted(edit(set(body['aggregates'])))
+        response = self._send(self._client.put, url, body)
+        if _error(response).get('status') == http.HTTPStatus.CONFLICT:
+            raise errors.GenerationConflict()
+        if 'aggregates' not in _body(response):
+            raise _unusable(url, response)
+
     def _change(
         self, method: abc.Callable[..., requests.Response], url: str,
         body: object,

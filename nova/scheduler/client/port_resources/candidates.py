@@ -1,13 +1,17 @@
 # SPDX-License-Identifier: Apache-2.0
 """Ask Placement for a port's allocation candidates on one host."""
 
+from collections import abc
 import dataclasses
+import itertools
 
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import segments as port_segments
 from nova import objects
 from nova.port_resources import demand as port_demand
+from nova.port_resources import links as port_links
 from nova.scheduler.client.port_resources import api as placement_api
+from nova.scheduler.client.port_resources import disabled_links
 from nova.scheduler import utils as scheduler_utils
 
 # One port has about one candidate for each link of the host. The scheduler's
@@ -53,6 +57,20 @@ def search(
         [demand.on_physnet(physnet)], physnet)
 
 
+def within(
+    links: abc.Sequence[port_links.Link], demand: port_demand.PortDemand,
+    room: port_demand.Amounts,
+) -> list[port_demand.PortDemand]:
+    """The candidates that take exactly what a server holds already."""
+    ways = (
+        demand.mapped_to(dict(zip(
+            (group.id for group in demand.groups), providers, strict=True)))
+        for providers in itertools.product(*(
+            [link.id for link in links if link.could_carry(group)]
+            for group in demand.groups)))
+    return [way for way in ways if way.amounts == room]
+
+
 def _candidates(
     placement: placement_api.Placement, root: str,
     demand: port_demand.PortDemand,
@@ -72,7 +90,8 @@ def _query(root: str, demand: port_demand.PortDemand) -> str:
     groups = [
         objects.RequestGroup(
             requester_id=group.id, resources=dict(group.resources),
-            required_traits=set(group.traits), in_tree=root)
+            required_traits=set(group.traits), in_tree=root,
+            forbidden_aggregates={disabled_links.AGGREGATE})
         for group in demand.groups]
     for request_group in groups:
         request_group.obj_set_defaults()

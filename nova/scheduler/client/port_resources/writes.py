@@ -180,7 +180,7 @@ class _ExactlyOnce:
     ) -> Write | None:
         # Only the first attempt may rely on what the caller has read.
         already_read = iter([held])
-        return _retrying(
+        return with_retries(
             lambda: self._attempt(edit, next(already_read, None)),
             self._attempts)
 
@@ -240,7 +240,7 @@ def delete(
 
 
 def is_overfull(placement: placement_api.Placement, write: Write) -> bool:
-    return _retrying(lambda: placement.overfull(
+    return with_retries(lambda: placement.overfull(
         write.booked, write.base.consumer, write.result.generation or 0))
 
 
@@ -255,10 +255,10 @@ def hand_over(
             placement.write_together(
                 [(old, old.amounts - moved), (new, new.amounts + moved)])
 
-    _retrying(attempt)
+    with_retries(attempt)
 
 
-def _retrying(
+def with_retries(
     call: abc.Callable[[], _Result], attempts: int = RETRIES + 1,
 ) -> _Result:
     result: _Result = retrying.Retrying(

@@ -16,6 +16,21 @@ class VFTest(moves.MoveTestCase):
             self.assertAttaches(server, self.direct(1000))
 
 
+class LateBindTest(moves.MoveTestCase):
+    def test_an_arrival_binds_no_port_that_the_deletion_has_given_back(self):
+        binding = self.faults.pause(
+            'neutron PUT /ports/*', when=lambda call: 'compute2' in str(
+                call.body['port'].get('binding:host_id')))
+        self.begin(moves.COLD)
+        binding.wait()
+        self.delete(self.server, wait=False)
+        self.wait_until(lambda: not self.neutron.ports_of(self.server))
+        binding.resume()
+        self.settle()
+        for port in self.kept, self.vf:
+            self.assertFalse(self.neutron.port(port['id'])['binding:host_id'])
+
+
 class SwitchPortTest(moves.CrashTestCase):
     def test_a_dead_moves_other_host_unplugs_what_leaves_the_server(self):
         other = self.assertAttaches(self.server, self.port())
