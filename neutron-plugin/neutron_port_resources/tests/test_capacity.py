@@ -114,3 +114,29 @@ class DeletedPortTest(base.TestCase):
         self.assert_accepted(self.edit_rule(self.edited, min_kbps=5000))
         self.assertTrue(is_released)
         self.assert_books(self.server_id, {OUT: 10_000})
+
+
+class DisabledLinkTest(base.TestCase):
+    def set_aggregates(self, *aggregates):
+        path = (f'/resource_providers/{self.cloud.providers[base.BRIDGE]}'
+                f'/aggregates')
+        self.cloud.placement('PUT', path, {
+            **self.cloud.placement('GET', path), 'aggregates': aggregates})
+
+    def test_a_guarantee_on_it_can_be_lowered_but_not_raised_or_added(self):
+        policy = self.new_policy(2000)
+        server, port = self.bound_port(policy)
+        _, plain = self.bound_port(server=server)
+        self.addCleanup(self.set_aggregates)
+        self.set_aggregates('d15ab1ed-114c-4e70-8a57-0f5e41ce0000')
+
+        with self.assert_nothing_changes(port, plain):
+            for each, kbps in (port, 2001), (plain, 1):
+                self.assert_refused(
+                    self.set_policy(each, self.policy(kbps)), 'LinkDisabled')
+            self.assertEqual(
+                409, self.edit_rule(policy, min_kbps=3000).status_code)
+        self.assert_accepted(self.set_policy(port, self.policy(1000)))
+        self.set_aggregates()
+        self.assert_accepted(self.set_policy(plain, self.policy(1)))
+        self.assert_books(server, {OUT: 1001})

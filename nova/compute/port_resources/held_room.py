@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Keep the room that a migration has booked for a port that is to follow.
 
-The room is a surplus in the server's allocation. Events of the attach's request
-say whether the API still waits to use it. If the API dies, the audit frees it.
+The room is a surplus in the server's allocation. The request's events say
+whether the API still waits to use it. If the API dies, the audit frees it.
 """
 
 from collections import abc

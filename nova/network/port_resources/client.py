@@ -95,23 +95,25 @@ class PortClient:
         self, collection: str, key: str, values: abc.Iterable[str],
         **filters: object,
     ) -> list[dict[str, ty.Any]]:
-        """The members of a collection whose ``key`` is among ``values``.
-
-        Unless ``fields`` has the id, Neutron gives only the first page.
-        """
+        """The members of a collection whose ``key`` is among ``values``."""
         ids = list(dict.fromkeys(values))
         found = []
         for start in range(0, len(ids), IDS_PER_REQUEST):
             filters[key] = ids[start:start + IDS_PER_REQUEST]
             with _reading():
                 try:
-                    fetch = getattr(self.admin, f'list_{collection}')
-                    found += fetch(**filters)[collection]
+                    found += self._lister(collection)(**filters)[collection]
                 except neutron_exceptions.NotFound:
                     # These come with extensions, which Neutron may lack.
                     if collection not in ('agents', 'floatingips'):
                         raise
         return found
+
+    def _lister(self, collection: str) -> abc.Callable[..., ty.Any]:
+        # The client's own method for agents reads only the first page.
+        if collection == 'agents':
+            return functools.partial(self.admin.list, collection, '/agents')
+        return getattr(self.admin, f'list_{collection}')
 
     def every(
         self, collection: str, fields: abc.Sequence[str],

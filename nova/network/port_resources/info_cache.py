@@ -246,7 +246,7 @@ class VifCache:
             dhcp_ports = client.find(
                 'ports', 'network_id', (s['network_id'] for s in subnets),
                 device_owner='network:dhcp',
-                fields=['id', 'network_id', 'fixed_ips'])
+                fields=['network_id', 'fixed_ips'])
         return dataclasses.replace(
             known, subnets=[*known.subnets, *subnets],
             dhcp_ports=[*known.dhcp_ports, *dhcp_ports])

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Keep what Placement has free, less what a plan's earlier moves have taken.
 
-Placement's candidates decide whether a flavor fits on a host, and are asked for
+Placement's candidates decide whether a flavor fits on a host, and are read
 once. The figures here add what it cannot know, and name what is lacking.
 """
 

@@ -75,7 +75,7 @@ class Agents:
         found: dict[str, list[Agent]] = {}
         for agent in self._neutron.find(
             'agents', 'host', self._hosts,
-            fields=['agent_type', 'configurations', 'host', 'id'],
+            fields=['agent_type', 'configurations', 'host'],
         ):
             found.setdefault(agent['host'], []).append(agent)
         return found

@@ -39,6 +39,15 @@ def resident_mib(name):
     return int(re.search(rf'{name}:\s*(\d+)', status)[1]) / 1024
 
 
+def fill(test, hosts):
+    copies = crowd.Crowd(test)
+    copies.add_server()
+    for number in range(hosts):
+        copies.add_host(f'host{number}', vcpus=40)
+        for _ in range(SERVERS_PER_HOST):
+            copies.add_server(f'host{number}')
+
+
 class Wide(test_wide.WideTestCase):
     """A migration and an attach on hosts with that many links."""
 
@@ -79,12 +88,7 @@ class Cloud(test_plan_scale.DrainTestCase):
     """The commands audit and usage, on that many hosts of 20 servers."""
 
     def measure(self, hosts):
-        copies = crowd.Crowd(self)
-        copies.add_server()
-        for number in range(hosts):
-            copies.add_host(f'host{number}', vcpus=40)
-            for _ in range(SERVERS_PER_HOST):
-                copies.add_server(f'host{number}')
+        fill(self, hosts)
         for command in 'audit', 'usage':
             gc.collect()
             # This resets the peak.
@@ -104,6 +108,15 @@ class Drain(test_plan_scale.DrainTestCase):
         yield f'{seconds(self.report, 0, "plan", drain="compute1"):.1f} s'
 
 
+class Failover(test_plan_scale.DrainTestCase):
+    """A plan for the loss of each of that many hosts of 20 servers."""
+
+    def measure(self, hosts):
+        fill(self, hosts)
+        with self.faults.exempt():
+            yield f'{seconds(self.report, 0, "plan", failover=True):.1f} s'
+
+
 def run(benchmark, size):
     """The fixtures are those of a test, so each size runs as one."""
     class Run(benchmark):
@@ -121,7 +134,7 @@ def run(benchmark, size):
 def main():
     parser = argparse.ArgumentParser('benchmarks', description=__doc__)
     names = parser.add_subparsers(required=True)
-    for benchmark in Wide, Pass, Cloud, Drain:
+    for benchmark in Wide, Pass, Cloud, Drain, Failover:
         command = names.add_parser(
             benchmark.__name__.lower(), help=benchmark.__doc__)
         command.add_argument('sizes', nargs='+', type=int, metavar='SIZE')

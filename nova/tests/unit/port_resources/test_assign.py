@@ -110,6 +110,61 @@ class BruteForceTest(test.NoDBTestCase):
         self.check(3, make_case)
 
 
+class ApartTest(test.NoDBTestCase):
+    """Ports with and without bandwidth, in groups that may overlap."""
+
+    def cases(self):
+        dice = random.Random(4)
+        for _case in range(300):
+            links = pfs(dice.choice((5, 9)) for _ in range(3))
+            free_vfs = {link.id: dice.randint(0, 3) for link in links}
+            needs = []
+            for need in ports(dice.randint(2, 5) for _ in range(4)):
+                vnic = port_vnic.Vnic('direct', apart=frozenset(
+                    name for name in 'ab' if dice.randint(0, 1)))
+                needs.append(assign.Need(
+                    need.demand.only(need.demand.groups[:dice.randint(0, 1)]),
+                    vnic))
+            yield links, free_vfs, needs
+
+    def valid(self, links, free_vfs, needs):
+        for choice in itertools.product(links, repeat=len(needs)):
+            used = collections.Counter()
+            for need, link in zip(needs, choice, strict=True):
+                used[link.id, EGRESS] += need.demand.resources[EGRESS]
+                used.update((link.id, n) for n in ('VF', *need.vnic.apart))
+            if all(
+                used[x.id, EGRESS] <= x.capacity[EGRESS] and
+                used[x.id, 'VF'] <= free_vfs[x.id] and
+                used[x.id, 'a'] <= 1 and used[x.id, 'b'] <= 1 for x in links
+            ):
+                yield list(zip(needs, choice, strict=True))
+
+    def test_the_links_and_then_the_pfs_are_those_of_every_combination(self):
+        outcomes = collections.Counter()
+        for links, free_vfs, needs in self.cases():
+            expected = collections.defaultdict(list)
+            for way in self.valid(links, free_vfs, needs):
+                expected[frozenset(
+                    (g.id, link.id) for need, link in way
+                    for g in need.demand.groups)].append({
+                        need.demand.port_id: link.id for need, link in way
+                        if need.vnic.apart})
+            found = list(assign.assignments(needs, links, supply(free_vfs)))
+            self.assertEqual(set(expected), cases.as_set(found))
+            outcomes[bool(found)] += 1
+            by_id = {link.id: link for link in links}
+            for mapping in found[:2]:
+                uses = {
+                    need.demand.port_id: (need.vnic, next(
+                        (by_id[mapping[g.id]] for g in need.demand.groups),
+                        vf_supply.NO_LINK)) for need in needs}
+                self.assertEqual(
+                    cases.as_set(expected[frozenset(mapping.items())]),
+                    cases.as_set(assign.nics(uses, supply(free_vfs))))
+        self.assertGreater(min(outcomes[True], outcomes[False]), 60)
+
+
 class LargeTest(test.NoDBTestCase):
     def first(self, needs, links, free_vfs=None, **more):
         with self.assertNoLogs(assign.__name__, 'WARNING'):

@@ -4,6 +4,7 @@
 from nova import exception
 from nova.tests.functional.port_resources import drift
 from nova.tests.functional.port_resources.fixtures import faults
+from nova.tests.functional.port_resources.fixtures import placement
 
 BRIDGE = drift.BRIDGE
 RULE = 'os_compute_api:os-attach-interfaces:move_to_fit'
@@ -27,9 +28,7 @@ class MoveToFitTestCase(drift.DriftTestCase):
 
     def assertMoves(self, to, port=None, server=None, **attachment):
         server = server or self.server
-        answer = self.attach(server, port, **attachment)
-        self.assertAnswer(answer, 409, 'being moved', 'ACTIVE')
-        self.assertFitForTenants(answer)
+        self.assertAttaches(server, port, **attachment)
         self.assertEqual(to, self.instance(server).host)
         self.assertBooksBalance()
 
@@ -52,13 +51,13 @@ class MoveToFitTest(MoveToFitTestCase):
         self.occupy(BRIDGE, 50_000, host='compute2')
         self.boot(host='compute3')
         self.assertMoves('compute3', self.large)
-        migration, attach = self.actions(self.server)[:2]
+        actions = self.actions(self.server)[:3]
         self.assertEqual(
-            ('live-migration', None, attach['request_id']),
-            (migration['action'], migration['message'],
-             migration['request_id']))
-        self.assertIn('no bandwidth', attach['message'])
-        self.assertAttaches(self.server, self.large)
+            ['attach_interface', 'live-migration', 'attach_interface'],
+            [action['action'] for action in actions])
+        self.assertEqual(1, len({action['request_id'] for action in actions}))
+        self.assertEqual([None, None], [a['message'] for a in actions[:2]])
+        self.assertIn('no bandwidth', actions[2]['message'])
 
     def test_it_stays_if_no_host_fits_or_it_may_not_move(self):
         vacate = [
@@ -85,7 +84,8 @@ class LimitsTest(MoveToFitTestCase):
     def test_it_moves_a_server_once_in_ten_minutes(self):
         self.occupy(BRIDGE, 100_000, host='compute3')
         self.assertMoves('compute2', self.large)
-        self.occupy(BRIDGE, 70_000, host='compute2')
+        self.occupy(BRIDGE, 30_000, host='compute2')
+        self.set_inventory(BRIDGE, total=200_000)
         small = self.port(egress=10_000)
         self.advance_time(590)
         self.assertStays(port=small)
@@ -105,7 +105,6 @@ class LimitsTest(MoveToFitTestCase):
         network = self.neutron.create_network(
             'physnet0', policy=self.neutron.create_policy(40_000))
         self.assertMoves('compute3', server=server, net_id=network['id'])
-        self.assertAttaches(server, net_id=network['id'])
 
     def test_a_vf_port_gets_a_host_whose_pf_has_both_room_and_a_vf(self):
         def direct(kbps=None):
@@ -117,7 +116,15 @@ class LimitsTest(MoveToFitTestCase):
         self.boot(flavorRef='2', host='compute3')
         port = direct(5000)
         self.assertMoves('compute3', port)
-        self.assertAttaches(self.server, port)
+
+    def test_a_server_with_a_vf_moves_only_if_its_flavor_says_so(self):
+        self.assertAttaches(self.server, self.port(vnic_type='direct'))
+        self.assertStays()
+        server = self.boot(
+            self.port(vnic_type='direct'), host='compute1',
+            flavorRef=self.create_flavor({'port_resources:move_to_fit': 'on'}))
+        self.assertAttaches(server, self.large)
+        self.assertBooksBalance()
 
     def test_it_passes_over_a_host_that_would_not_free_the_room(self):
         self.boot(host='compute3')
@@ -136,7 +143,8 @@ class FailureTest(MoveToFitTestCase):
 
     def test_a_move_that_fails_leaves_the_server_and_books_nothing(self):
         self.faults.fail('driver pre_live_migration')
-        self.assertAnswer(self.attach(self.server, self.large), 409)
+        self.assertAnswer(
+            self.attach(self.server, self.large), 400, 'no bandwidth')
         self.assertUnharmed()
 
     def test_one_that_cannot_begin_gives_the_refusal(self):
@@ -151,18 +159,81 @@ class FailureTest(MoveToFitTestCase):
         self.assertFitForTenants(answer)
         self.assertUnharmed()
 
-    def test_two_attaches_start_one_move(self):
-        scheduling = self.faults.pause(
-            'placement GET /allocation_candidates', by='scheduler')
+    def test_a_port_that_is_deleted_meanwhile_leaves_no_room_held(self):
+        self.faults.run(
+            'driver live_migration',
+            lambda: self.neutron.delete_port(self.large))
+        self.assertAnswer(self.attach(self.server, self.large), 404)
+        self.assertEqual({BRIDGE: 30_000}, self.booked(self.server))
+        self.assertBooksBalance()
+
+
+class WaitTest(MoveToFitTestCase):
+    HOSTS = ('compute1', 'compute2')
+
+    def begin(self, port):
+        return self.in_background(self.attach, self.server, port, wait=False)
+
+    def test_the_room_is_held_until_the_port_has_it(self):
+        self.occupy(BRIDGE, 30_000, host='compute2')
+        left = []
+        self.faults.run(
+            'neutron GET /ports/*', lambda: left.append(self.placement.free(
+                'compute2', BRIDGE, placement.EGRESS)),
+            times=faults.ALWAYS, when=lambda call: call.host == 'compute2')
+        self.assertMoves('compute2', self.large)
+        self.assertEqual({0}, set(left))
+
+    def test_three_attaches_at_once_start_one_move_and_all_succeed(self):
+        attaches = [self.begin(self.port(egress=21_000)) for _ in range(3)]
+        for each in attaches:
+            self.assertAnswer(each.result(2 * faults.PATIENCE), 200)
+        self.assertEqual(1, len(self.admin_api.get_migrations()))
+        self.assertEqual({BRIDGE: 93_000}, self.booked(self.server))
+        self.assertBooksBalance()
+
+    def test_only_so_many_wait_and_the_others_hear_409(self):
+        self.flags(move_to_fit_waiters=2, group='port_resources')
         moving = self.faults.pause('driver live_migration')
-        slow = self.in_background(
-            self.attach, self.server, self.port(egress=45_000), wait=False)
-        scheduling.wait()
-        self.assertAnswer(
-            self.attach(self.server, self.large, wait=False), 409, 'moved')
+        first = self.begin(self.large)
         moving.wait()
-        scheduling.resume()
-        self.assertAnswer(slow.result(faults.PATIENCE), 409, 'being moved')
+        others = [self.begin(self.port()) for _ in range(3)]
+        self.wait_until(lambda: sum(each.done() for each in others) == 2)
+        moving.resume()
+        self.assertEqual([200, 200, 409, 409], sorted(
+            each.result(faults.PATIENCE).status for each in (first, *others)))
+        self.assertBooksBalance()
+
+    def test_an_attach_does_not_wait_for_an_admins_migration(self):
+        moving = self.faults.pause('driver live_migration')
+        self.act(self.server, 'os-migrateLive', {
+            'host': None, 'block_migration': 'auto'}, wait=False)
+        moving.wait()
+        self.assertAnswer(
+            self.attach(self.server, self.port(), wait=False), 409,
+            'task_state migrating')
+
+    def check_giving_up(self, stage, **which):
+        self.flags(move_to_fit_timeout=6, group='port_resources')
+        moving = self.faults.pause(stage, **which)
+        answer = self.attach(self.server, self.large, wait=False)
+        self.assertAnswer(answer, 409, 'being moved', 'ACTIVE')
+        self.assertFitForTenants(answer)
+        moving.wait()
         moving.resume()
         self.assertBooksBalance()
-        self.assertEqual(1, len(self.admin_api.get_migrations()))
+        self.assertEqual({BRIDGE: 30_000}, self.booked(self.server))
+        self.assertAttaches(self.server, self.large)
+
+    def test_after_a_long_copy_the_attach_has_no_effect(self):
+        self.check_giving_up('driver live_migration')
+
+    def test_room_that_the_arrival_has_kept_is_freed_if_the_wait_ends(self):
+        self.check_giving_up(
+            'db Instance.save',
+            when=lambda call: call.host == 'compute2' and self.notes_read())
+
+    def notes_read(self):
+        return any(
+            call.matches('db InstanceActionEventList.get_by_action')
+            for call in self.faults.calls)

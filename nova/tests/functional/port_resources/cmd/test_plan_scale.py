@@ -20,15 +20,17 @@ class DrainTestCase(base.ManageTestCase):
 
 
 class PlanScaleTest(DrainTestCase):
-    def test_a_server_costs_one_request_for_candidates(self):
+    def test_placement_is_asked_for_candidates_once_for_each_flavor(self):
         self.fill(servers=3, hosts=6)
         with self.faults.recording('placement *') as calls:
             report = self.report(0, 'plan', drain='compute1')
         self.assertEqual(3, len(report['moves']))
         # The other two are for the whole cloud, and for the usable hosts.
         self.assertEqual(
-            3 + 2, sum('candidates' in call.action for call in calls))
-        # Each destination's providers are named once.
+            1 + 2, sum('candidates' in call.action for call in calls))
+
+    def test_a_host_that_the_limit_cuts_off_is_asked_for_by_itself(self):
+        self.fill(servers=2, hosts=4)
+        self.flags(max_placement_results=1, group='scheduler')
         self.assertEqual(
-            3 + 2 + len({move['destination'] for move in report['moves']}),
-            len(calls))
+            2, len(self.report(0, 'plan', drain='compute1')['moves']))

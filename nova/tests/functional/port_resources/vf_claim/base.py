@@ -54,9 +54,9 @@ class VFTestCase(base.PortResourcesTestCase):
         copies = [instance.pci_requests]
         if move := instance.migration_context:
             copies += [move.old_pci_requests, move.new_pci_requests]
-        return [spec['parent_ifname'] for requests in copies
+        return [spec[key] for requests in copies
                 for request in requests.requests for spec in request.spec
-                if 'parent_ifname' in spec]
+                for key in ('parent_ifname', 'address') if key in spec]
 
     def move(self, server, action, arguments=None):
         self.assertLess(self.act(server, action, arguments).status, 300)
