@@ -53,7 +53,7 @@ class _Describer:
         self._disabled = disabled_links.read(cloud.placement)
         self._physnets = physnets.read_names(cloud.neutron)
         self._traits: dict[str, frozenset[str]] = {}
-        self.projects = projects.names()
+        self.projects = projects.names(cloud)
 
     def row(self, attached: server_survey.AttachedPort) -> Row:
         server, port, demand = attached.server, attached.port, attached.demand

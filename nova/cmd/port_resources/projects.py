@@ -4,7 +4,6 @@
 import re
 
 from keystoneauth1 import exceptions as ksa_exceptions
-from keystoneauth1 import loading
 
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
@@ -16,7 +15,7 @@ from nova import utils
 CONF = nova.conf.CONF
 
 
-def names() -> dict[str, str]:
+def names(cloud: cloud_module.Cloud) -> dict[str, str]:
     """By id. The ``[neutron]`` user asks, who has the admin role.
 
     A report is of use without them, so a failure only leaves them out.
@@ -24,7 +23,7 @@ def names() -> dict[str, str]:
     try:
         keystone = utils.get_ksa_adapter(
             'identity', min_version=(3, 0), max_version=(3, 'latest'),
-            ksa_auth=loading.load_auth_from_conf_options(CONF, 'neutron'))
+            ksa_auth=cloud.neutron.admin.httpclient.auth)
         projects = keystone.get(
             '/projects', raise_exc=True,
             timeout=CONF.port_resources.request_timeout).json()['projects']

@@ -2,7 +2,6 @@
 """Refuse a tag that keeps a port apart, where no NIC is known for the port."""
 
 from nova import exception
-from nova.i18n import _
 from nova.port_resources import demand as port_demand
 from nova.port_resources import vnic as port_vnic
 
@@ -11,7 +10,4 @@ def require_nic(port: port_demand.Port) -> None:
     if port_vnic.apart_names(port) and (
         not port_vnic.Vnic.from_port(port).is_sriov
     ):
-        raise exception.InvalidInput(reason=_(
-            'Port %s has an "apart:" tag, but only an SR-IOV port can be kept '
-            'apart, as Nova cannot tell which NIC carries any other',
-        ) % port['id'])
+        raise exception.PortCannotBeApart(port_id=port['id'])

@@ -194,7 +194,8 @@ def clear_over_booked(
     strains = [
         strain for host, survey in output.with_progress(
             cloud.surveys(strained), _('Reading host'), len(strained))
-        if (strain := host_strain.read(cloud, host, survey)).deficit]
+        if (strain := host_strain.read(cloud, host, survey)).deficit or
+        strain.leaving]
     if not strains:
         return MovePlan()
     reader = plan_request.Reader(cloud)
@@ -253,12 +254,10 @@ def _relieve(
     """Add the moves of few servers, and of small ones where that is enough."""
     deficit = strain.deficit.copy()
     servers = {server.uuid: server for server in _servers_on(strain.host)}
-    for server, move in _moving(strain.host):
-        share = strain.shares.get(server.uuid)
-        if share and move.source_compute == strain.host.name:
-            plan.steps.append(Step.blocked_by(server, _state(server)))
-            servers.pop(server.uuid, None)
-            deficit -= share
+    plan.steps += [
+        Step.blocked_by(server, _state(server))
+        for server, _move in _moving(strain.host)
+        if server.uuid in strain.leaving]
     held = {id_: strain.shares[id_] for id_ in strain.shares if id_ in servers}
 
     def merit(server_id: str) -> tuple[float, int]:

@@ -21,6 +21,8 @@ class Strain:
     deficit: port_demand.Amounts
     # By how much each server's departure would lessen the deficit.
     shares: dict[str, port_demand.Amounts]
+    # The servers whose moves are under way. They count as gone already.
+    leaving: set[str]
 
 
 def read(
@@ -43,11 +45,18 @@ def read(
         for link in links.values() for name in sorted(link.capacity)})
     shares: dict[str, port_demand.Amounts] = collections.defaultdict(
         port_demand.Amounts)
+    leaving = set()
     for slot in deficit:
+        # A move may have ended since the link was read, so count again.
+        deficit[slot] -= links[slot.provider].booked[slot.resource_class]
         for holder in over_booked.holders(
             host.context, cloud.placement, cloud.neutron, slot,
         ):
-            shares[holder.server_id][slot] += holder.amount
+            if holder.is_leaving:
+                leaving.add(holder.server_id)
+            else:
+                deficit[slot] += holder.amount
+                shares[holder.server_id][slot] += holder.amount
         for server_id, plan in plans.items():
             shares[server_id][slot] += plan.book[slot]
-    return Strain(host, links, deficit, shares)
+    return Strain(host, links, +deficit, shares, leaving)

@@ -34,5 +34,5 @@ class Target:
                 cloud, cloud.hosts(names), shunned)
             if any(s.destination or s.server.task_state for s in plan.steps):
                 break
-        self._strained |= {step.server.host for step in plan.steps}
+        self._strained |= {s.server.host for s in plan.steps if s.destination}
         return plan

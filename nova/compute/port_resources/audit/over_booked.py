@@ -15,6 +15,7 @@ from nova.network.port_resources import client as port_client
 from nova import objects
 from nova.port_resources import demand as port_demand
 from nova.port_resources import links as port_links
+from nova.port_resources import move_states
 from nova.scheduler.client.port_resources import api as placement_api
 
 KIND = 'over-booked'
@@ -31,6 +32,8 @@ class Holder:
     project_id: str | None
     amount: int
     port_ids: tuple[str, ...]
+    # Whether it is a migration's, which is under way or has just succeeded.
+    is_leaving: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,9 +83,10 @@ def holders(
         if slot.resource_class in resources}
     if not held:
         return []
+    moves = objects.MigrationList.get_by_filters(context, {'uuid': list(held)})
     server_ids = {consumer: consumer for consumer in held} | {
-        migration.uuid: migration.instance_uuid for migration in
-        objects.MigrationList.get_by_filters(context, {'uuid': list(held)})}
+        move.uuid: move.instance_uuid for move in moves}
+    leaving = {m.uuid for m in moves if m.status not in move_states.FAILED}
     ports = []
     # The alarm matters more than the ids of the ports.
     with contextlib.suppress(exception.PortServiceUnavailable):
@@ -95,5 +99,6 @@ def holders(
             server_ids[consumer], placement.allocation(consumer).project_id,
             held[consumer], tuple(sorted(
                 port['id'] for port in ports
-                if port['device_id'] == server_ids[consumer])))
+                if port['device_id'] == server_ids[consumer])),
+            consumer in leaving)
         for consumer in sorted(held, key=lambda each: (-held[each], each))]

@@ -134,7 +134,7 @@ class ApartTest(test.NoDBTestCase):
                 used[link.id, EGRESS] += need.demand.resources[EGRESS]
                 used.update((link.id, n) for n in ('VF', *need.vnic.apart))
             if all(
-                used[x.id, EGRESS] <= x.capacity[EGRESS] and
+                used[x.id, EGRESS] <= x.free(EGRESS) and
                 used[x.id, 'VF'] <= free_vfs[x.id] and
                 used[x.id, 'a'] <= 1 and used[x.id, 'b'] <= 1 for x in links
             ):

@@ -1,9 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """A link is taken out of service, and its ports are listed."""
 
-import fixtures
-from keystoneauth1 import token_endpoint
-
 from nova.tests import fixtures as nova_fixtures
 from nova.tests.functional.port_resources.cmd import base
 from nova.tests.functional.port_resources import drift
@@ -159,9 +156,7 @@ class PortsTest(LinkTestCase):
         self.useFixture(seams.HttpSeam(
             self.faults, 'keystone', url, lambda call, request: faults.Reply(
                 200, {'projects': [project, {'id': 'x', 'name': 'idle'}]})))
-        self.useFixture(fixtures.MockPatch(
-            'keystoneauth1.loading.load_auth_from_conf_options',
-            return_value=token_endpoint.Token(url, 'token')))
+        self.flags(endpoint_override=url, group='keystone')
 
     def listed(self, **filters):
         rows = self.report(0, 'ports', **filters)['ports']
