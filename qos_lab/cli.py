@@ -160,6 +160,27 @@ def _add_real_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_server_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        '--database-url',
+        metavar='URL',
+        help='run each service as its own process, on this MariaDB, as in '
+        'mysql+pymysql://root@127.0.0.1',
+    )
+    parser.add_argument(
+        '--transport-url',
+        metavar='URL',
+        help='and on this RabbitMQ, as in rabbit://guest:guest@127.0.0.1:5672/',
+    )
+    parser.add_argument(
+        '--neutron-servers',
+        type=int,
+        default=1,
+        metavar='N',
+        help="with those URLs, run this many of Neutron's API processes",
+    )
+
+
 def _add_start_options(parser: argparse.ArgumentParser) -> None:
     _add_shared_options(parser)
     parser.add_argument(
@@ -182,29 +203,12 @@ def _add_start_options(parser: argparse.ArgumentParser) -> None:
         action='store_true',
         help="enforce Keystone's limits in Nova and in the Neutron plugin",
     )
-    parser.add_argument(
-        '--database-url',
-        metavar='URL',
-        help='run each service as its own process, on this MariaDB, as in '
-        'mysql+pymysql://root@127.0.0.1',
-    )
-    parser.add_argument(
-        '--transport-url',
-        metavar='URL',
-        help='and on this RabbitMQ, as in rabbit://guest:guest@127.0.0.1:5672/',
-    )
+    _add_server_options(parser)
     parser.add_argument(
         '--cells',
         type=int,
         metavar='N',
         help='with those URLs, 2 adds a cell with two more hosts',
-    )
-    parser.add_argument(
-        '--neutron-servers',
-        type=int,
-        default=1,
-        metavar='N',
-        help="with those URLs, run this many of Neutron's API processes",
     )
     parser.add_argument(
         '--compute-python',
@@ -259,6 +263,7 @@ def _parser() -> argparse.ArgumentParser:
         'a temporary one',
     )
     _add_shared_options(timed)
+    _add_server_options(timed)
     bench.add_options(timed)
     soaked = add(
         'soak',

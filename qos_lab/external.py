@@ -70,6 +70,15 @@ def create_cell_queues(state: folder.State) -> None:
             pass
 
 
+def time_actions_finely(state: folder.State) -> None:
+    """MariaDB would keep the end of an instance action only to the second."""
+    with _database_server(state) as connection:
+        connection.exec_driver_sql(
+            f'ALTER TABLE {state.private_name("nova_cell1")}.'
+            f'instance_actions_events MODIFY finish_time DATETIME(6)'
+        )
+
+
 def purge(home: folder.Folder, state: folder.State) -> None:
     with _database_server(state) as connection:
         for name in _databases(state):

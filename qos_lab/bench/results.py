@@ -78,7 +78,11 @@ def row(
     stock: Figures,
     floor: Figures,
 ) -> Row:
-    like_floor = operation == workload.ATTACH and case.clients == 1
+    like_floor = (
+        operation == workload.ATTACH
+        and case.clients == 1
+        and not case.until_active
+    )
     over_floor = _ratio(ours, floor) if like_floor else None
     return Row(
         operation,

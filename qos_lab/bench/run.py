@@ -2,6 +2,7 @@
 """Run both builds in turns, so that the machine's moods hit them alike."""
 
 import collections
+from collections import abc
 import contextlib
 import dataclasses
 import math
@@ -10,6 +11,7 @@ import platform
 import sys
 
 from qos_lab import cloud
+from qos_lab import external
 from qos_lab import lab
 from qos_lab import options
 from qos_lab import preflight
@@ -43,7 +45,7 @@ class Plan:
                 workload.Case(1, self.clients, servers)
                 for servers in (1, self.clients)
             ]
-        return cases
+        return [*cases, workload.Case(min(self.sizes), until_active=True)]
 
     def rounds(self, case: workload.Case) -> int:
         """Give several clients about twice the samples that one gets."""
@@ -71,7 +73,16 @@ def measure(
             )
             apis = cloud.Cloud(stack.enter_context(running))
             clouds[build] = stack.enter_context(apis)
-        rows, least = _compare(plan, clouds, progress)
+            if apis.lab.state.distributed:
+                external.time_actions_finely(apis.lab.state)
+
+        def use_defaults() -> None:
+            progress('Starting our lab again, with its default settings')
+            ours = clouds['ours'].lab
+            ours.down()
+            ours.up(_options(asked, pythons['ours'], 0, like_stock=False))
+
+        rows, least = _compare(plan, clouds, progress, use_defaults)
         return results.Report(
             _machine(),
             {b: preflight.nova_version(p) or '' for b, p in pythons.items()},
@@ -85,34 +96,39 @@ def measure(
 
 
 def _options(
-    asked: options.Options, python: str, number: int
+    asked: options.Options, python: str, number: int, like_stock: bool = True
 ) -> options.Options:
     """Give both labs the same Neutron, and half of the ports each."""
     base_port = asked.base_port
     if base_port:
         base_port += number * topology.PORT_SPAN // 2
     # Stock Nova never waits for the wiring. A later setting overrides this.
-    like_stock = [] if number else [_NO_WAIT]
+    no_wait = [_NO_WAIT] if like_stock and not number else []
     return dataclasses.replace(
         asked,
         base_port=base_port,
         nova_python=python,
         stock_neutron=True,
-        settings=(*like_stock, *asked.settings),
+        settings=(*no_wait, *asked.settings),
     )
 
 
 def _compare(
-    plan: Plan, clouds: dict[str, cloud.Cloud], progress: startup.Progress
+    plan: Plan,
+    clouds: dict[str, cloud.Cloud],
+    progress: startup.Progress,
+    use_defaults: abc.Callable[[], None],
 ) -> tuple[list[results.Row], results.Figures]:
     bare = floor.Floor(clouds['ours'])
     bare.run()
     floor_samples = []
     measured: dict[workload.Case, _Samples] = {}
     for case in plan.cases():
+        if case.until_active:
+            use_defaults()
         progress(f'{case.name}: preparing')
         loads = {b: workload.Workload(c, case) for b, c in clouds.items()}
-        if not measured or case.vnic_type == 'direct':
+        if not measured or case.vnic_type == 'direct' or case.until_active:
             for load in loads.values():
                 load.run()  # Warms the services' caches.
         samples = measured[case] = collections.defaultdict(list)
@@ -148,6 +164,7 @@ def _rows(
         )
         for operation in (workload.ATTACH, workload.DETACH)
         for case, samples in measured.items()
+        if operation == workload.ATTACH or not case.until_active
     ]
 
 

@@ -29,12 +29,16 @@ class Case:
     clients: int = 1
     servers: int = 1
     vnic_type: str = 'normal'
+    # Whether an attach is timed until the port is ACTIVE, or until its reply.
+    until_active: bool = False
 
     @property
     def name(self) -> str:
         if self.clients > 1:
             plural = 's' if self.servers > 1 else ''
             return f'{self.clients} clients, {self.servers} server{plural}'
+        if self.until_active:
+            return f'N = {self.ports}, until ACTIVE'
         sriov = ', SR-IOV' if self.vnic_type == 'direct' else ''
         return f'N = {self.ports}{sriov}'
 
@@ -63,6 +67,7 @@ class Workload:
         self._cloud = apis
         self._policy = apis.create_policy(KBPS)
         self._vnic_type = case.vnic_type
+        self._until_active = case.until_active
         bridged = apis.create_network()
         self._network = bridged
         if case.vnic_type == 'direct':
@@ -122,16 +127,19 @@ class Workload:
         )
 
     def _attach(self, client: int) -> Sample:
-        request_id = cloud.new_request_id()
+        request_id, port = cloud.new_request_id(), self._ports[client]
         began = time.perf_counter()
         try:
             self._cloud.attach(
-                self._servers[client],
-                self._ports[client],
-                request_id=request_id,
+                self._servers[client], port, request_id=request_id
             )
         except rest.ApiError:
             return Sample(ATTACH, request_id, None)
+        if self._until_active:
+            cloud.wait_until(
+                lambda: self._cloud.port(port)['status'] == 'ACTIVE',
+                'the port to become active',
+            )
         return Sample(ATTACH, request_id, time.perf_counter() - began)
 
     def _detach(self, client: int) -> Sample:

@@ -9,6 +9,7 @@ import typing as ty
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
 from nova.cmd.port_resources import over_booked
+from nova.cmd.port_resources import overview as cloud_overview
 from nova.cmd.port_resources import unbookable
 from nova.compute.port_resources.audit import findings as server_findings
 from nova.compute.port_resources.audit import forecast as repair_forecast
@@ -54,8 +55,9 @@ class HostAudit:
         if state.devices and any(
             demand.bandwidth_group for demand in state.ports.demands
         ):
-            found += server_findings.wrong_pfs(
-                state, self.provider_names(state.node_id))
+            found += server_findings.wrong_pfs(state, {
+                link.id: link.name
+                for link in self.survey.links[state.node_id]})
         return found
 
 
@@ -150,25 +152,21 @@ class Result:
 
 
 def scan(
-    cloud: cloud_module.Cloud, hosts: abc.Sequence[cloud_module.Host],
-    named: abc.Mapping[str, str], is_whole_cloud: bool,
-    unsettled: abc.Set[str],
+    cloud: cloud_module.Cloud, overview: cloud_overview.Overview,
+    named: abc.Mapping[str, str], unsettled: abc.Set[str],
 ) -> Result:
     """Look at every server of the hosts, or at some. It writes nothing.
 
     :param named: the host of each of the servers to look at, if not at all.
     """
-    # Only all the providers together show what a server holds on other hosts.
-    held = cloud.holdings() if is_whole_cloud else None
-    result, progress = Result(), output.Progress()
-    surveys = cloud.surveys(hosts, unsettled)
-    for number, (host, survey) in enumerate(surveys, 1):
-        audit = HostAudit(cloud, host, survey)
-        ids = [
-            id_ for id_, name in named.items() if name == host.name
-        ] if named else survey.server_ids()
+    result, progress, hosts = Result(), output.Progress(), overview.hosts
+    first_look = overview.states(unsettled)
+    for number, host in enumerate(hosts, 1):
+        audit = HostAudit(cloud, host, overview.survey(host, unsettled))
         suspects = []
-        for state in audit.survey.states(ids, held):
+        for state in audit.survey.states([
+            id_ for id_, name in named.items() if name == host.name
+        ]) if named else next(first_look):
             progress.report(
                 _('Host %(number)d of %(hosts)d, %(servers)s checked')
                 % {'number': number, 'hosts': len(hosts),

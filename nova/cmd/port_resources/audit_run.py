@@ -2,6 +2,7 @@
 """``audit``: run every check, and the repairs, and gather their rows."""
 
 from collections import abc
+import functools
 import typing as ty
 
 from nova.cmd.port_resources import audit
@@ -10,6 +11,7 @@ from nova.cmd.port_resources import moves
 from nova.cmd.port_resources import named_links
 from nova.cmd.port_resources import output
 from nova.cmd.port_resources import over_booked as over_booked_links
+from nova.cmd.port_resources import overview as cloud_overview
 from nova.cmd.port_resources import repair as repair_module
 from nova.cmd.port_resources import stale_providers
 from nova.cmd.port_resources import unadopted_ports
@@ -36,17 +38,25 @@ def report(
         hosts = list({host.name: host for host in named.values()}.values())
     else:
         named, hosts = {}, cloud.hosts(host_names)
-        dead_moves.of_hosts(hosts)
+    look = functools.partial(
+        cloud_overview.Overview, cloud, hosts, is_whole_cloud)
+    overview = look()
+    if not server_ids:
+        dead_moves.of_hosts(overview)
+    if repair and dead_moves.rows:
+        overview = look()
     result = audit.scan(
-        cloud, hosts, {id_: host.name for id_, host in named.items()},
-        is_whole_cloud, dead_moves.unsettled)
+        cloud, overview, {id_: host.name for id_, host in named.items()},
+        dead_moves.unsettled)
     if repair and result.suspects:
         repair_module.Repair(cloud).run(result.suspects, bool(server_ids))
+        overview = look()
     # Last, because a repair may have freed enough.
     disabled = disabled_links.read(cloud.placement)
     of_links = [
-        row for host, survey in output.with_progress(
-            cloud.surveys(hosts), _('Reading the links of host'), len(hosts))
+        row for host in output.with_progress(
+            hosts, _('Reading the links of host'))
+        for survey in [overview.survey(host)]
         for row in (
             *stale_providers.rows(cloud, host, survey),
             *named_links.audit_rows(disabled, host, survey),

@@ -8,13 +8,11 @@ import difflib
 import functools
 import operator
 import re
-import typing as ty
 
 from oslo_db import exception as db_exceptions
 from oslo_utils import uuidutils
 from sqlalchemy import exc as sql_exceptions
 
-from nova.cmd.port_resources import output
 from nova.compute.port_resources.audit import survey as server_survey
 from nova import context as nova_context
 from nova import exception
@@ -25,7 +23,6 @@ from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
 from nova.port_resources import ids
 from nova.scheduler.client.port_resources import api as placement_api
-from nova.scheduler.client.port_resources import holdings as bulk_reads
 from nova.scheduler.client.port_resources import stale_links
 from nova.scheduler.client.port_resources import unbookable
 from nova import servicegroup
@@ -66,14 +63,14 @@ class Cloud:
         return unbookable.shared_placement(self.context)
 
     def surveys(
-        self, hosts: abc.Sequence[Host], unsettled: abc.Set[str] = frozenset(),
+        self, hosts: abc.Sequence[Host],
     ) -> abc.Iterator[tuple[Host, server_survey.Survey]]:
         """Each host with a new look at it. They share a listing of agents."""
         agents = self.agents(hosts)
         for host in hosts:
             yield host, server_survey.Survey(
                 host.context, self.placement, self.neutron, host.name,
-                unsettled, agents)
+                agents=agents)
 
     def agents(self, hosts: abc.Iterable[Host]) -> stale_links.Agents:
         names = tuple(host.name for host in hosts)
@@ -81,16 +78,6 @@ class Cloud:
             self._agents[names] = stale_links.Agents(
                 self.placement, self.neutron, names)
         return self._agents[names]
-
-    def providers(self) -> list[dict[str, ty.Any]]:
-        return self.placement.get(
-            '/resource_providers', 'resource_providers')['resource_providers']
-
-    def holdings(self) -> bulk_reads.Holdings:
-        """Every allocation of the cloud."""
-        return bulk_reads.Holdings(self.placement, (
-            provider['uuid'] for provider in
-            output.with_progress(self.providers(), _('Provider'))))
 
     def hosts(self, names: abc.Collection[str] = ()) -> list[Host]:
         """The compute hosts of every cell that answers, or those named."""

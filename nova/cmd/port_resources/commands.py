@@ -20,6 +20,7 @@ from nova.cmd.port_resources.plan import target as plan_target
 from nova.cmd.port_resources import ports
 from nova.cmd.port_resources import running
 from nova.cmd.port_resources import usage
+from nova.cmd.port_resources import usage_tables
 import nova.conf
 from nova.i18n import _
 
@@ -93,9 +94,8 @@ class PortResourcesCommands:
         by_project: bool = False,
     ) -> int:
         return running.run(
-            lambda cloud: usage.report(
-                cloud, cloud.hosts(_listed(host)), by_project),
-            usage.render, output_format, metrics.Metrics.of_usage)
+            lambda cloud: usage.report(cloud, _listed(host), by_project),
+            usage_tables.render, output_format, metrics.Metrics.of_usage)
 
     @cmd_common.action_description(_(
         "Show why a port does or does not fit on each link of a server's "

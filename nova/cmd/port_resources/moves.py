@@ -2,7 +2,6 @@
 """``audit``: report the moves that will never end, and have them repaired."""
 
 import collections
-from collections import abc
 import contextlib
 import typing as ty
 
@@ -10,10 +9,10 @@ import oslo_messaging as messaging
 
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
+from nova.cmd.port_resources import overview as cloud_overview
 from nova.compute.port_resources.move import cures
 from nova.compute.port_resources.move import dead as dead_moves
 from nova.compute.port_resources.move import testimony
-from nova.compute.port_resources import records
 from nova.compute.port_resources import rpcapi as series_rpcapi
 from nova import context as nova_context
 from nova import exception
@@ -37,15 +36,21 @@ class MoveAudit:
         # touch.
         self.unsettled: set[str] = set()
 
-    def of_hosts(self, hosts: abc.Sequence[cloud_module.Host]) -> None:
-        for host in output.with_progress(
-            hosts, _('Reading the moves of host'),
+    def of_hosts(self, overview: cloud_overview.Overview) -> None:
+        moves = {
+            hosts[0].context.cell_uuid:
+            dead_moves.unsuccessful_moves(hosts[0].context)
+            for hosts in overview.cells()}
+        for group in output.with_progress(
+            overview.groups(), _('Reading the moves of host group'),
         ):
-            for server_id in sorted(dead_moves.suspects(
-                host.context, self._cloud.placement, host.name,
-                records.nodes_of(host.context, host.name),
-            ).keys() - self._seen[host.context.cell_uuid]):
-                self.of_server(host.context, server_id)
+            context = group[0].context
+            consumers = {host.name: overview.consumers(host) for host in group}
+            for server_id in sorted(dead_moves.suspects(context, (
+                move for move in moves[context.cell_uuid]
+                if consumers.keys() & {move.source_compute, move.dest_compute}
+            ), consumers).keys() - self._seen[context.cell_uuid]):
+                self.of_server(context, server_id)
 
     def of_server(
         self, context: nova_context.RequestContext, server_id: str,

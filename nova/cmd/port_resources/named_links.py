@@ -47,7 +47,7 @@ class NamedLink:
 
 def find(cloud: cloud_module.Cloud, name: str) -> NamedLink:
     """:param name: HOST:DEVICE, or the name or the id of a provider."""
-    name, providers = name.strip(), cloud.providers()
+    name, providers = name.strip(), cloud.placement.all_providers()
     roots = {p['uuid']: p['name'] for p in providers}
     links = [
         (p['root_provider_uuid'], port_links.Link(p['uuid'], p['name']))

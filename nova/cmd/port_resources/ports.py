@@ -49,7 +49,7 @@ class _Describer:
     def __init__(self, cloud: cloud_module.Cloud) -> None:
         self._placement = cloud.placement
         self._links = port_links.named(
-            {each['uuid']: each['name'] for each in cloud.providers()})
+            {p['uuid']: p['name'] for p in cloud.placement.all_providers()})
         self._disabled = disabled_links.read(cloud.placement)
         self._physnets = physnets.read_names(cloud.neutron)
         self._traits: dict[str, frozenset[str]] = {}

@@ -9,13 +9,14 @@ import typing as ty
 
 import os_resource_classes as orc
 
+from nova.cmd.port_resources import bulk_reader
 from nova.cmd.port_resources import cloud as cloud_module
 from nova.cmd.port_resources import output
+from nova.cmd.port_resources import overview as cloud_overview
 from nova.cmd.port_resources import physnets
 from nova.compute.port_resources.audit import forecast as repair_forecast
 from nova.compute.port_resources.audit import server_state
 from nova.compute.port_resources.audit import survey as server_survey
-from nova.compute.port_resources import records
 from nova import exception
 from nova.i18n import _
 from nova.network import model
@@ -29,32 +30,31 @@ from nova.port_resources import vnic as port_vnic
 from nova.scheduler.client.port_resources import disabled_links
 from nova.scheduler.client.port_resources import providers as link_providers
 
-BAR_WIDTH = 20
-UNITS = {**port_demand.UNITS, orc.DISK_GB: 'GB'}
-
 Row = dict[str, ty.Any]
 
 _VF_TYPES = (fields.PciDeviceType.SRIOV_VF, fields.PciDeviceType.VDPA)
-_HEADINGS = ['Unit', 'Capacity', 'Booked', 'Free', 'Deficit', 'Demand']
 
 
 def report(
-    cloud: cloud_module.Cloud, hosts: abc.Sequence[cloud_module.Host],
-    by_project: bool,
+    cloud: cloud_module.Cloud, host_names: abc.Sequence[str], by_project: bool,
 ) -> dict[str, list[Row]]:
-    reading = _Reading(cloud)
-    for host, survey in output.with_progress(
-        cloud.surveys(hosts), _('Host'), len(hosts),
-    ):
-        reading.add(host, survey)
-        if by_project:
-            reading.add_projects(host, survey)
+    hosts = cloud.hosts(host_names)
+    overview = cloud_overview.Overview(cloud, hosts, not host_names)
+    reading = _Reading(cloud, overview.states())
+    for group in output.with_progress(overview.groups(), _('Host group')):
+        devices = bulk_reader.devices_on(group[0].context, {
+            node.id for host in group for node in overview.nodes(host)})
+        for host in group:
+            survey = overview.survey(host)
+            reading.add(host, survey, devices)
+            if by_project:
+                reading.add_projects(host, survey)
     found = {
         'links': reading.links,
         'pfs': reading.pfs,
         'physical_networks': reading.physical_networks(),
         'demand': reading.demand,
-        'disk_pools': _disk_pools(cloud, hosts),
+        'disk_pools': _disk_pools(cloud, overview),
     }
     if by_project:
         found['projects'] = reading.projects()
@@ -67,8 +67,12 @@ class _Reading:
     Without Neutron it notes the error, and goes on with the demand unknown.
     """
 
-    def __init__(self, cloud: cloud_module.Cloud) -> None:
+    def __init__(
+        self, cloud: cloud_module.Cloud,
+        first_look: abc.Iterator[cloud_overview.States],
+    ) -> None:
         self._cloud = cloud
+        self._first_look = first_look
         self._knows_demand = True
         self._disabled = disabled_links.read(cloud.placement)
         # The links on which a port can get something, by physical network.
@@ -83,14 +87,16 @@ class _Reading:
 
     def add(
         self, host: cloud_module.Host, survey: server_survey.Survey,
+        nearby_devices: abc.Sequence['objects.PciDevice'],
     ) -> None:
         # Placement first, because its outage has to end the command.
         links = survey.links
         demand = self._demand_on(host, survey)
         self.demand += demand
         for node in survey.nodes:
-            devices = objects.PciDeviceList.get_by_compute_node(
-                host.context, node.id)
+            devices = [
+                device for device in nearby_devices
+                if device.compute_node_id == node.id]
             closed = self._disabled.pfs(node.uuid)
             supply = vf_supply.Supply.of(
                 (pool.to_dict() for pool in node.pci_device_pools or ()),
@@ -203,11 +209,14 @@ class _Reading:
     ) -> list[Row]:
         rows: list[Row] = []
         try:
-            for state in survey.states(
-                survey.server_ids() if self._knows_demand else [],
-            ):
-                self._project_of[state.instance.uuid] = (
-                    state.allocation.project_id)
+            states = next(self._first_look) if self._knows_demand else []
+            self._project_of.update(
+                (state.instance.uuid, state.instance.project_id)
+                for state in states)
+            for state in survey.states([
+                each.instance.uuid for each in states
+                if each.is_settled and _may_lack(each)
+            ]):
                 if state.is_settled:
                     rows += self._demand_rows(host, survey, state)
         except exception.PortServiceUnavailable as outage:
@@ -261,6 +270,11 @@ class _Reading:
             _('The demand is unknown. %s') % outage.format_message())
 
 
+def _may_lack(state: server_state.ServerState) -> bool:
+    return bool(state.drift.wanted - state.held) or any(
+        demand.unmapped_groups for demand in state.ports.demands)
+
+
 def _second_copies(
     host: cloud_module.Host, consumers: abc.Set[str], own: abc.Iterable[str],
 ) -> set[str]:
@@ -312,23 +326,18 @@ def _pfs(
 
 
 def _disk_pools(
-    cloud: cloud_module.Cloud, hosts: abc.Sequence[cloud_module.Host],
-) -> list[dict[str, ty.Any]]:
+    cloud: cloud_module.Cloud, overview: cloud_overview.Overview,
+) -> list[Row]:
     """Each pool that shares its disk with one of the hosts, once."""
-    users = collections.defaultdict(set)
-    for host in hosts:
-        for node in records.nodes_of(host.context, host.name):
-            # A node that Placement lacks has no aggregates to ask for.
-            if cloud.placement.provider_names(node.uuid):
-                for pool in link_providers.sharing(
-                    cloud.placement, node.uuid, orc.DISK_GB,
-                ).items():
-                    users[pool].add(host.name)
+    host_of = {
+        node.uuid: host.name
+        for host in overview.hosts for node in overview.nodes(host)}
     return [
-        {'hosts': sorted(names), **_row(found, orc.DISK_GB)}
-        for pool, names in sorted(users.items())
-        if (found := link_providers.read_one(
-            cloud.placement, *pool, [orc.DISK_GB]))]
+        {'hosts': sorted(names), **_row(pool, orc.DISK_GB)}
+        for pool, members in sorted(
+            link_providers.pools(cloud.placement, orc.DISK_GB),
+            key=lambda found: found[0].id)
+        if (names := {host_of[id_] for id_ in members & host_of.keys()})]
 
 
 def _row(link: port_links.Link, resource_class: str) -> dict[str, ty.Any]:
@@ -341,68 +350,3 @@ def _row(link: port_links.Link, resource_class: str) -> dict[str, ty.Any]:
         'free': link.free(resource_class),
         'deficit': link.deficit(resource_class),
     }
-
-
-def render(report: abc.Mapping[str, ty.Any]) -> str:
-    parts = [_('No provider offers bandwidth or packet rate.')]
-    if rows := report['links']:
-        parts = [output.table(
-            ['Link', *_HEADINGS, 'Use'],
-            ([_marked(row['provider_name'], row), *_amounts(row),
-              bar(row['booked'], row['capacity'])] for row in rows))]
-    if rows := report.get('pfs'):
-        parts.append(output.table(
-            ['Host', 'PF', 'Address', 'VFs', 'Free VFs'],
-            ([_marked(row['host'], row), row['pf'], row['address'], row['vfs'],
-              row['free_vfs']] for row in rows)))
-    if rows := report.get('physical_networks'):
-        parts.append(output.table(
-            ['Physical network', *_HEADINGS, 'Largest port'],
-            ([row['physical_network'], *_amounts(row), row['largest_port']]
-             for row in rows)))
-    if rows := report.get('projects'):
-        parts.append(output.table(
-            ['Project', 'Unit', 'Booked', 'Demand'],
-            ([row['project'], UNITS[row['resource']], row['booked'],
-              row['demand']] for row in rows)))
-    if rows := report.get('disk_pools'):
-        parts.append(output.table(
-            ['Disk pool', *_HEADINGS[:-1], 'Use'],
-            ([row['provider_name'], *_amounts(row)[:-1],
-              bar(row['booked'], row['capacity'])] for row in rows)))
-    if any(_marked('', row) for row in report['links']):
-        parts.append(_(
-            'The free totals leave out what no port can get: the hosts that '
-            'are down or disabled, the disabled links, the PFs with no free '
-            'VF, and the stale providers, which no agent reports.'))
-    if report.get('demand'):
-        parts.append(_(
-            'Demand is what bound ports request but do not hold. "nova-manage '
-            'port_resources audit" says which of them will not fit.'))
-    return '\n'.join(parts)
-
-
-def _amounts(row: Row) -> list[object]:
-    return [
-        UNITS.get(row['resource'], row['resource']),
-        *(row.get(heading.lower()) for heading in _HEADINGS[1:])]
-
-
-def _marked(name: str, row: Row) -> str:
-    marks = [mark for mark in ('stale', 'disabled') if row.get(mark)]
-    if row['host_state'] != cloud_module.UP:
-        marks.append(row['host_state'])
-    if not (marks or row.get('usable', True)):
-        marks.append('no free VF')
-    return f'{name} ({marks[0]})' if marks else name
-
-
-def bar(booked: int, capacity: int) -> str:
-    """Draw a usage bar, which is never rounded to empty or to full."""
-    if booked > capacity:
-        return f'[{"!" * BAR_WIDTH}] ' + _('over-booked')
-    share = booked / capacity if capacity else 1
-    filled = round(share * BAR_WIDTH)
-    if 0 < booked < capacity:
-        filled = min(max(filled, 1), BAR_WIDTH - 1)
-    return f'[{"#" * filled:.<{BAR_WIDTH}}] {share:4.0%}'

@@ -17,6 +17,7 @@ from nova.scheduler.client.port_resources import api as placement_api
 from nova.scheduler.client.port_resources import providers as link_providers
 from nova.scheduler.client.port_resources import writes as allocation_writes
 from nova.scheduler import utils as scheduler_utils
+from nova import utils
 
 
 def resources(instance: 'objects.Instance', is_bfv: bool) -> dict[str, int]:
@@ -29,6 +30,29 @@ def resources(instance: 'objects.Instance', is_bfv: bool) -> dict[str, int]:
     except (exception.NovaException, ValueError):
         # An old server's image may break today's rules.
         return compat.flavor_resources(instance.flavor, is_bfv)
+
+
+class Memo:
+    """Works the resources out once for servers of the same flavor and image.
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[abc.Hashable, dict[str, int]] = {}
+
+    def resources(
+        self, instance: 'objects.Instance', is_bfv: bool,
+    ) -> abc.Mapping[str, int]:
+        flavor = instance.flavor
+        key = (
+            is_bfv, flavor.vcpus, flavor.memory_mb, flavor.root_gb,
+            flavor.ephemeral_gb, flavor.swap,
+            frozenset(flavor.extra_specs.items()),
+            frozenset(
+                item for item in instance.system_metadata.items()
+                if item[0].startswith(utils.SM_IMAGE_PROP_PREFIX)))
+        if key not in self._known:
+            self._known[key] = resources(instance, is_bfv)
+        return self._known[key]
 
 
 def on_node(

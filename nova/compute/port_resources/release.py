@@ -108,17 +108,18 @@ class Teardown:
         ports = server.read_ports(self._port_id).with_proof(
             server.context, server.neutron)
         self._port = ports.by_id.get(self._port_id)
+        if self._port and self._is_users_port and self._api.has_dns_extension():
+            # One request serves the unbind, and the cache's rebuild.
+            self._api.read_networks(port['network_id'] for port in ports)
+        staying = ports.without([self._port_id])
+        self._cache.read_ahead(
+            compat.spawn_apart, list(staying), reuse_dhcp_servers=True)
         if self._port:
-            if self._is_users_port and self._api.has_dns_extension():
-                # One request serves the unbind, and the cache's rebuild.
-                self._api.read_networks(port['network_id'] for port in ports)
             last = port_binding.give_back(
                 self._api, self._port, self._is_users_port)
             self._policy_changed = not port_demand.PortDemand.from_port(
                 last).asks_the_same_as(self._demand())
-        self._staying = ports.without([self._port_id])
-        self._cache.read_ahead(
-            compat.spawn_apart, list(self._staying), reuse_dhcp_servers=True)
+        self._staying = staying
 
     def _demand(self) -> port_demand.PortDemand:
         if self._port:

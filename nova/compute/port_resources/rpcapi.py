@@ -21,7 +21,7 @@ CONF = nova.conf.CONF
 
 NAMESPACE = 'port_resources'
 VERSION = '1.6'
-KEEPS_PORTS_APART = HOLDS_ROOM = '1.6'
+CHECKS_PORTS = HOLDS_ROOM = KEEPS_PORTS_APART = '1.6'
 PROBE_TIMEOUT = 10
 
 # How stock Nova turns a call to our namespace down.
@@ -36,7 +36,8 @@ class SeriesAPI:
     * 1.3 - the base, which every host that runs the series has
     * 1.4 - describe_guest and repair_move
     * 1.5 - unplug_left_vifs
-    * 1.6 - in_held_room and free_held_room; the host keeps ports apart
+    * 1.6 - in_held_room and free_held_room; the host keeps ports apart, and
+      makes the API's checks of a port itself
     """
 
     def __init__(self) -> None:
@@ -62,37 +63,24 @@ class SeriesAPI:
         self, context: nova_context.RequestContext,
         instance: 'objects.Instance', network_id: str | None,
         port_id: str | None, requested_ip: str | None, tag: str | None,
-        limits: abc.Mapping[str, int],
+        limits: abc.Mapping[str, int] | None, version: str = '1.3',
+        **newer: object,
     ) -> ty.Any:
         """Upstream's call, with the project's limit on each resource class.
 
-        :returns: the VIF, or None if the host runs stock Nova.
+        :param newer: the arguments that ``version`` adds.
+        :returns: the VIF, or None if the host lacks that version.
         """
         client = self._router.client(context).prepare(
-            server=instance.host, timeout=CONF.long_rpc_timeout,
+            server=instance.host, version=version,
+            timeout=CONF.long_rpc_timeout,
             call_monitor_timeout=CONF.rpc_response_timeout)
         vifs: list[object] = []
         _is_implemented(lambda: vifs.append(client.call(
             context, 'attach_interface', instance=instance,
             network_id=network_id, port_id=port_id, requested_ip=requested_ip,
-            tag=tag, limits=limits)))
+            tag=tag, limits=limits, **newer)))
         return next(iter(vifs), None)
-
-    def attach_in_held_room(
-        self, context: nova_context.RequestContext,
-        instance: 'objects.Instance', network_id: str | None,
-        port_id: str | None, requested_ip: str | None, tag: str | None,
-        limits: abc.Mapping[str, int] | None,
-    ) -> ty.Any:
-        """Attach a port for which a migration has brought the room along."""
-        client = self._router.client(context).prepare(
-            server=instance.host, version=HOLDS_ROOM,
-            timeout=CONF.long_rpc_timeout,
-            call_monitor_timeout=CONF.rpc_response_timeout)
-        return client.call(
-            context, 'attach_interface', instance=instance,
-            network_id=network_id, port_id=port_id, requested_ip=requested_ip,
-            tag=tag, limits=limits, in_held_room=True)
 
     def free_held_room(
         self, context: nova_context.RequestContext, host: str, server_id: str,

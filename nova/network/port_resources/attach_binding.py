@@ -19,7 +19,9 @@ from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import info_cache
 from nova.network.port_resources import port_origin
+from nova.network.port_resources import stale_bindings
 from nova import objects
+from nova.port_resources import ahead
 from nova.port_resources import demand as port_demand
 from nova.port_resources import errors
 
@@ -41,7 +43,7 @@ class PortBinder(info_cache.OperationAPI):
         self, shared: neutron.API, client: port_client.PortClient,
         context: nova_context.RequestContext, instance: 'objects.Instance',
         request: 'objects.NetworkRequest',
-        about_to_be_read: set[tuple[str, str]],
+        about_to_be_read: set[tuple[str, str]], spawn: ahead.Spawn,
     ) -> None:
         """:param about_to_be_read: the service's set of that name."""
         super().__init__(shared, client)
@@ -59,22 +61,39 @@ class PortBinder(info_cache.OperationAPI):
         self._is_users_port = bool(request.port_id)
         self._visible: dict[str, port_demand.Network] = {}
         self._mapping: dict[str, str] = {}
+        self._host_id = ''
         self._bind_unanswered = False
+        self._spawn = spawn
         self._until_rebuild = contextlib.ExitStack()
+        # Each of these reads is started as early as it can be.
+        self._await_networks: abc.Callable[[], None] = self._read_networks
+        self._inactive_bindings: abc.Callable[[], list[port_demand.Port]]
 
     @property
     def demand(self) -> port_demand.PortDemand:
         # A mapping left in the profile of a free port means nothing.
         return port_demand.PortDemand.from_port(self.port).mapped_to({})
 
-    def validate(self) -> str:
-        """Refuse a port or network that cannot be used.
+    def validate_port(self) -> None:
+        """Refuse the user's port if it cannot be used."""
+        self._read_port()
+        with port_client.reporting_outage():
+            if self.port['tenant_id'] != self._context.project_id:
+                # A user must not learn of a port that Neutron hides from them.
+                super()._show_port(
+                    self._context, self.port['id'], self.client.user)
+            if self.port.get('binding:vnic_type') in (
+                model.VNIC_TYPES_ACCELERATOR
+            ):
+                raise exception.ForbiddenPortsWithAccelerator()
+            self._validate_requested_port_ids(
+                self._context, self._instance, self.client.admin,
+                self._requests)
+        self._await_networks = ahead.start(self._spawn, self._read_networks)
 
-        :returns: the network's id.
-        """
-        if self._is_users_port:
-            self._read_port()
-        self._read_networks()
+    def validate_network(self) -> str:
+        """Refuse a network that cannot be used, or return its id."""
+        self._await_networks()
         context, instance = self._context, self._instance
         with port_client.reporting_outage():
             _ports, requests = self._validate_requested_port_ids(
@@ -105,7 +124,14 @@ class PortBinder(info_cache.OperationAPI):
                 affinity_policy=numa_policy)
         return next(iter(pci_requests.requests), None)
 
-    def bind(self, host_id: str, mapping: abc.Mapping[str, str]) -> model.VIF:
+    def prepare_bind(self, host_id: str) -> None:
+        self._host_id = host_id
+        self._inactive_bindings = ahead.start(
+            self._spawn, stale_bindings.with_inactive_binding,
+            self.client.admin, [self.port] if self._is_users_port else [],
+            host_id)
+
+    def bind(self, mapping: abc.Mapping[str, str]) -> model.VIF:
         """Bind the port, and give it its VIF row and its cache entry.
 
         :raises: PortChanged if it now asks for something else than it did.
@@ -115,9 +141,10 @@ class PortBinder(info_cache.OperationAPI):
             key = self._instance.uuid, self.port['id']
             self._about_to_be_read.add(key)
             self._until_rebuild.callback(self._about_to_be_read.discard, key)
+            self.cache.read_subnets_ahead(self._spawn)
             vifs = self.allocate_for_instance(
                 self._context, self._instance, self._requests,
-                bind_host_id=host_id,
+                bind_host_id=self._host_id,
                 resource_provider_mapping={
                     group: [provider] for group, provider in mapping.items()})
         if not vifs:
@@ -200,6 +227,14 @@ class PortBinder(info_cache.OperationAPI):
         """Give the bind the port that :meth:`create_port` has made, if any."""
         created_id = None if self._is_users_port else self.port['id']
         return [(self._request, created_id)]
+
+    @override
+    def _make_bindable(
+        self, admin_client: neutron.ClientWrapper,
+        ports: abc.Iterable[port_demand.Port], host: str | None,
+    ) -> None:
+        if self._inactive_bindings():
+            stale_bindings.make_bindable(admin_client, ports, host)
 
     @override
     def _show_port(
@@ -341,6 +376,7 @@ class PortBinder(info_cache.OperationAPI):
         port_id = self.port['id']
         with self.cache.locked():
             self._until_rebuild.close()
+            self.cache.read_floating_ips_ahead(self._spawn, self.latest)
             ports = self.client.ports_of(self._instance.uuid)
             if not self._is_users_port:
                 # If the client resent the create, there is a duplicate port.

@@ -2,7 +2,6 @@
 """Rebuild a server's network info cache with a fixed number of requests."""
 
 from collections import abc
-import concurrent.futures
 import contextlib
 import dataclasses
 import typing as ty
@@ -22,13 +21,12 @@ from nova.network.port_resources import journal
 from nova.network.port_resources import port_origin
 from nova.network.port_resources import upstream
 from nova import objects
+from nova.port_resources import ahead
 from nova.port_resources import demand as port_demand
 
 LOG = logging.getLogger(__name__)
 
 Resource = dict[str, ty.Any]
-# Starts a function in another thread.
-Spawn = abc.Callable[..., concurrent.futures.Future[ty.Any]]
 
 # A network with more subnets than this is not worth reading whole.
 MAX_SUBNETS_READ_AHEAD = 8
@@ -62,6 +60,10 @@ class BulkReads:
             ip for ip in self.floating_ips
             if (ip['port_id'], ip['fixed_ip_address']) ==
             (port_id, fixed_ip_address)]}
+
+
+def _nothing_read() -> BulkReads:
+    return BulkReads({})
 
 
 class OperationAPI(upstream.NetworkAPI):
@@ -116,7 +118,7 @@ class VifCache:
         self._context = context
         self._instance = instance
         self._api = api
-        self._ahead: concurrent.futures.Future[BulkReads] | None = None
+        self._ahead: abc.Callable[[], BulkReads] = _nothing_read
 
     @property
     def vifs(self) -> dict[str, model.VIF]:
@@ -130,7 +132,7 @@ class VifCache:
                 self._context, self._instance)
             yield
 
-    def read_subnets_ahead(self, spawn: Spawn) -> None:
+    def read_subnets_ahead(self, spawn: ahead.Spawn) -> None:
         """Start to read the subnets of the networks that have been read.
 
         This needs no lock, because no event tells Nova of a change to them.
@@ -139,15 +141,26 @@ class VifCache:
             id_ for network in self._api.networks.values()
             if len(network.get('subnets', ())) <= MAX_SUBNETS_READ_AHEAD
             for id_ in network.get('subnets', ())]
-        self._ahead = spawn(self._with_subnets, BulkReads({}), ids, False)
+        self._ahead = ahead.start(
+            spawn, self._with_subnets, BulkReads({}), ids, False)
+
+    def read_floating_ips_ahead(
+        self, spawn: ahead.Spawn, new_port: port_demand.Port,
+    ) -> None:
+        """Start that read of the next :meth:`rebuild`, under the same lock."""
+        port_ids = [id_ for id_, vif in self.vifs.items() if vif.fixed_ips()]
+        port_ids += [new_port['id']] if new_port['fixed_ips'] else []
+        earlier = self._ahead
+        self._ahead = ahead.start(
+            spawn, lambda: self._with_floating_ips(earlier(), port_ids))
 
     def read_ahead(
-        self, spawn: Spawn, ports: abc.Sequence[port_demand.Port],
+        self, spawn: ahead.Spawn, ports: abc.Sequence[port_demand.Port],
         reuse_dhcp_servers: bool = False,
     ) -> None:
         """Start the reads of the next :meth:`rebuild`, under the same lock."""
-        self._ahead = spawn(
-            self._read, BulkReads({}), ports, reuse_dhcp_servers)
+        self._ahead = ahead.start(
+            spawn, self._read, BulkReads({}), ports, reuse_dhcp_servers)
 
     def rebuild(
         self, ports: abc.Sequence[port_demand.Port],
@@ -199,13 +212,9 @@ class VifCache:
             nw_info=model.NetworkInfo.hydrate(list(vifs)))
 
     def _take_ahead(self) -> BulkReads:
-        ahead, self._ahead = self._ahead, None
-        # A read that has not begun may be queued behind work that waits for
-        # this server's lock.
-        if ahead is None or ahead.cancel():
-            return BulkReads({})
+        result, self._ahead = self._ahead, _nothing_read
         try:
-            return ahead.result()
+            return result()
         except exception.PortServiceUnavailable:
             raise
         except Exception:
@@ -222,12 +231,16 @@ class VifCache:
         known = self._with_subnets(known, (
             ip['subnet_id'] for port in ports for ip in port['fixed_ips']
         ), reuse_dhcp_servers)
-        unread = [
-            port['id'] for port in ports
-            if port['fixed_ips'] and port['id'] not in known.port_ids]
+        return self._with_floating_ips(
+            dataclasses.replace(known, networks=self._api.networks),
+            [port['id'] for port in ports if port['fixed_ips']])
+
+    def _with_floating_ips(
+        self, known: BulkReads, port_ids: abc.Iterable[str],
+    ) -> BulkReads:
+        unread = [id_ for id_ in port_ids if id_ not in known.port_ids]
         return dataclasses.replace(
-            known, networks=self._api.networks,
-            port_ids={*known.port_ids, *unread}, floating_ips=[
+            known, port_ids={*known.port_ids, *unread}, floating_ips=[
                 *known.floating_ips,
                 *self._api.client.find('floatingips', 'port_id', unread)])
 

@@ -183,9 +183,15 @@ def is_record(row: 'objects.VirtualInterface') -> bool:
 def rows_of(
     context: nova_context.RequestContext, server_id: str,
 ) -> list['objects.VirtualInterface']:
-    rows = list(
+    return with_canonical_ids(
         objects.VirtualInterfaceList.get_by_instance_uuid(context, server_id))
-    # Stock Nova stores a port's id as the user has typed it.
+
+
+def with_canonical_ids(
+    stored: abc.Iterable['objects.VirtualInterface'],
+) -> list['objects.VirtualInterface']:
+    """Stock Nova stores a port's id as the user has typed it."""
+    rows = list(stored)
     for row in rows:
         row.uuid = row.uuid and row.uuid.lower()
     return rows

@@ -52,19 +52,25 @@ def make_bindable(
     host: str | None,
 ) -> None:
     """Delete the inactive bindings of free ports that have one on the host."""
+    for port in with_inactive_binding(admin_client, ports, host):
+        with _owned_by_compute(admin_client, port) as owned:
+            delete_inactive_bindings(admin_client, [owned])
+
+
+def with_inactive_binding(
+    admin_client: ty.Any, ports: abc.Iterable[port_demand.Port],
+    host: str | None,
+) -> list[port_demand.Port]:
     used = [
         port['id'] for port in ports
         if _was_used(port) and port.get('binding:host_id') != host]
     if not (used and host):
-        return
+        return []
     # This filter matches a binding of any status.
-    for port in admin_client.list_ports(
+    found = admin_client.list_ports(
         id=used, fields=['id', 'device_id', 'device_owner', 'revision_number'],
-        **{'binding:host_id': host},
-    )['ports']:
-        if not port['device_id']:
-            with _owned_by_compute(admin_client, port) as owned:
-                delete_inactive_bindings(admin_client, [owned])
+        **{'binding:host_id': host})['ports']
+    return [port for port in found if not port['device_id']]
 
 
 def _was_used(port: port_demand.Port) -> bool:

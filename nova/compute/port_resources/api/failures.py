@@ -31,7 +31,6 @@ _MESSAGE_LENGTH = 255
 _OF_API = (
     exception.AttachInterfaceWithQoSPolicyNotSupported,
     exception.ExtendedResourceRequestOldCompute,
-    exception.ForbiddenPortsWithAccelerator,
     exception.ForbiddenWithRemoteManagedPorts,
     exception.InterfaceAttachFailed,
 )

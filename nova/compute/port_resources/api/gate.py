@@ -22,12 +22,9 @@ def check_port(
     context: nova_context.RequestContext, instance: 'objects.Instance',
     port: port_demand.Port,
 ) -> None:
-    """Refuse a guarantee or a tag that the server's host would not honour."""
+    """Refuse a guarantee or a tag that an older host would not honour."""
     apart.require_nic(port)
-    if port_vnic.apart_names(port) and (
-        not series_rpcapi.SeriesAPI().runs_series(
-            context, instance.host, version=series_rpcapi.KEEPS_PORTS_APART)
-    ):
+    if port_vnic.apart_names(port):
         raise _too_old(exception.InvalidInput(
             reason=_('Port %s has an "apart:" tag.') % port['id']))
     trunks.require_within_parent(

@@ -56,6 +56,11 @@ def read(project_id: str) -> project_limits.ProjectLimits:
         for name in port_demand.NETWORK_CLASSES})
 
 
+def for_host(project_id: str) -> project_limits.ByClass | None:
+    return read(project_id).by_class if (
+        limit_utils.use_unified_limits()) else None
+
+
 def attach_within_limits(
     rpcapi: compute_rpcapi.ComputeAPI, context: nova_context.RequestContext,
     instance: 'objects.Instance', network_id: str | None, port_id: str | None,

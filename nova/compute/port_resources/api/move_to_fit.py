@@ -31,7 +31,6 @@ import nova.conf
 from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
-from nova.limit import utils as limit_utils
 from nova.network import model
 from nova.network.port_resources import client as port_client
 from nova import objects
@@ -172,11 +171,10 @@ class _Request:
         ) -> ty.Any:
             api._record_action_start(
                 context, server, instance_actions.ATTACH_INTERFACE)
-            limits = None
-            if limit_utils.use_unified_limits():
-                limits = api_limits.read(server.project_id).by_class
-            return rpcapi.attach_in_held_room(
-                context, server, *self._wanted, limits)
+            return rpcapi.attach_interface(
+                context, server, *self._wanted,
+                api_limits.for_host(server.project_id),
+                series_rpcapi.HOLDS_ROOM, in_held_room=True)
 
         # An older host has freed the room, and a lock is upstream's to judge.
         if server.locked or not undo.attempt(

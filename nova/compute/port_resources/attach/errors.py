@@ -49,6 +49,7 @@ _TOLD_AS_THEY_ARE = (
     exception.FixedIpAlreadyInUse,
     exception.FixedIpInvalidOnHost,
     exception.Forbidden,
+    exception.ForbiddenPortsWithAccelerator,
     exception.InstanceInvalidState,
     exception.InterfaceAttachConflict,
     exception.InterfaceAttachFailedNoNetwork,

@@ -68,7 +68,8 @@ class AttachSteps:
         self._users_port_id = request.port_id
         self._binder = attach_binding.PortBinder(
             server.host.network_api, server.neutron, server.context,
-            server.instance, request, server.host.network_api.about_to_be_read)
+            server.instance, request, server.host.network_api.about_to_be_read,
+            compat.spawn_apart)
         self._records: list[journal.Pending] = []
         self._progress = failure.Progress()
 
@@ -78,27 +79,29 @@ class AttachSteps:
         if self._users_port_id:
             for pending in recovery.unfinished(server, self._users_port_id):
                 recovery.roll_back(server, pending)
-        network_id = binder.validate()
-        if self._users_port_id:
+            binder.validate_port()
             self._release_earlier_attach()
-        binder.cache.read_subnets_ahead(compat.spawn_apart)
         with undo.Undo() as on_failure:
             on_failure.add(self._tear_down)
-            vif = self._attach(network_id)
+            vif = self._attach()
             on_failure.pop_all()
         for port_id in binder.departed:
             undo.attempt(recovery.release_if_departed, server, port_id)
         return {**vif, 'port': {k: binder.latest[k] for k in _REPLY_FIELDS}}
 
-    def _attach(self, network_id: str) -> model.VIF:
+    def _attach(self) -> model.VIF:
         binder, progress = self._binder, self._progress
         if self._users_port_id:
             self._begin_exclusively(binder.port['id'])
+            binder.validate_network()
         else:
+            network_id = binder.validate_network()
             self._begin(journal.Kind.CREATE, network_id)
             progress.created_on = network_id
             binder.create_port()
             self._begin(journal.Kind.ATTACH, binder.port['id'])
+        binder.prepare_bind(self._server.host.driver.network_binding_host_id(
+            self._context, self._instance))
         progress.pci_request = binder.pci_request(
             hardware.get_pci_numa_policy_constraint(
                 self._instance.flavor, self._instance.image_meta))
@@ -178,11 +181,9 @@ class AttachSteps:
 
     def _bind(self, mapping: dict[str, str]) -> model.VIF:
         self._require_still_wanted()
-        host_id = self._server.host.driver.network_binding_host_id(
-            self._context, self._instance)
         self._progress.is_binding = True
         try:
-            return self._binder.bind(host_id, mapping)
+            return self._binder.bind(mapping)
         except exception.PortBindingFailed as refusal:
             # Few hosts have a stale provider, so only now is it worth a look.
             if mapping and (stale := self._find_stale()) & {*mapping.values()}:

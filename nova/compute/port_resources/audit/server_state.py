@@ -5,7 +5,6 @@ from collections import abc
 import dataclasses
 import functools
 
-from nova.compute.port_resources import flavor_allocation
 from nova.compute import vm_states
 from nova.network.port_resources import server_ports
 from nova import objects
@@ -27,7 +26,8 @@ class ServerState:
     allocation: placement_api.Allocation
     ports: server_ports.ServerPorts
     devices: abc.Sequence['objects.PciDevice']
-    is_volume_backed: bool
+    # What the scheduler books for the server, apart from its ports.
+    flavor_resources: abc.Mapping[str, int]
     is_moving: bool
     # Where the node's disk comes from. Looked up only if the disk is amiss.
     disk_provider: str | None = None
@@ -52,12 +52,6 @@ class ServerState:
             state in _SETTLED or (
                 state in _SETTLED_IF_ALLOCATED and
                 self.node_id in self.allocation.providers))
-
-    @functools.cached_property
-    def flavor_resources(self) -> dict[str, int]:
-        """What the scheduler books for the server, apart from its ports."""
-        return flavor_allocation.resources(
-            self.instance, self.is_volume_backed)
 
     @functools.cached_property
     def drift(self) -> allocation_drift.Drift:

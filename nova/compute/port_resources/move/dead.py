@@ -75,27 +75,37 @@ class DeadMove:
         return list(self.migrations) or failed[-1:]
 
 
-def suspects(
-    context: nova_context.RequestContext, placement: placement_api.Placement,
-    host: str, nodes: abc.Iterable['objects.ComputeNode'],
-) -> dict[str, abc.Hashable]:
-    """The servers for which a move may have left something on the host.
+def unsuccessful_moves(
+    context: nova_context.RequestContext, **filters: str,
+) -> list['objects.Migration']:
+    """Those that have failed, or have not ended yet."""
+    return list(objects.MigrationList.get_by_filters(context, {
+        'status': [*move_states.ACTIVE, *move_states.FAILED], **filters}))
 
+
+def suspects(
+    context: nova_context.RequestContext,
+    moves: abc.Iterable['objects.Migration'],
+    consumers: abc.Mapping[str, abc.Set[str]],
+) -> dict[str, abc.Hashable]:
+    """The servers for which a move may have left something on some hosts.
+
+    :param moves: the hosts' :func:`unsuccessful_moves`.
+    :param consumers: those on the nodes of each of the hosts.
     :returns: by server id, None if there is a sign of that. If a move has only
         failed, a value that stays the same until another does.
     """
     found: dict[str, abc.Hashable] = {}
     signs = set()
-    for move in objects.MigrationList.get_by_filters(context, {
-        'host': host, 'status': [*move_states.ACTIVE, *move_states.FAILED],
-    }):
+    for move in moves:
         if move.status in move_states.ACTIVE:
             signs.add(move.instance_uuid)
         elif move.dest_compute or move_history.is_evacuation(move):
             found[move.instance_uuid] = (
                 found.get(move.instance_uuid), move.id, move.status)
     own = objects.InstanceList.get_by_filters(
-        context, {'host': host, 'deleted': False, 'soft_deleted': True},
+        context,
+        {'host': list(consumers), 'deleted': False, 'soft_deleted': True},
         expected_attrs=[])
     signs.update(
         server.uuid for server in own if move_history.has_move_task(server) or
@@ -103,9 +113,10 @@ def suspects(
     found.update(
         (server.uuid, (found.get(server.uuid), server.updated_at))
         for server in own if server.vm_state == vm_states.ERROR)
+    homes = {server.uuid: server.host for server in own}
     strangers = sorted({
-        consumer for node in nodes for consumer in
-        placement.consumers(node.uuid)} - {server.uuid for server in own})
+        consumer for host in consumers for consumer in consumers[host]
+        if homes.get(consumer) != host})
     signs.update(
         move.instance_uuid
         for move in move_history.migrations(context, uuid=strangers))

@@ -49,8 +49,10 @@ class MoveRepair:
         placement = placement_api.Placement(context, host.reportclient)
         judge = dead_moves.Judge(context, placement, witnesses)
         suspects = dead_moves.suspects(
-            context, placement, host.host,
-            list(host.rt.compute_nodes.values()))
+            context, dead_moves.unsuccessful_moves(context, host=host.host),
+            {host.host: {
+                consumer for node in list(host.rt.compute_nodes.values())
+                for consumer in placement.consumers(node.uuid)}})
         self._cleared = dict(self._cleared.items() & suspects.items())
         unsettled = suspects.keys() - self._cleared.keys()
 

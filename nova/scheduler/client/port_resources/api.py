@@ -94,10 +94,13 @@ class Placement:
         self, member: str, **filters: str,
     ) -> list[dict[str, ty.Any]]:
         """The providers in the tree of ``member`` that pass the filters."""
+        return self.all_providers(in_tree=member, **filters)
+
+    def all_providers(self, **filters: str) -> list[dict[str, ty.Any]]:
         try:
             return self.get(
                 '/resource_providers', 'resource_providers',
-                query={'in_tree': member, **filters})['resource_providers']
+                query=filters)['resource_providers']
         except errors.UnknownName:
             return []
 

@@ -3,6 +3,7 @@
 
 import collections
 from collections import abc
+import typing as ty
 
 from nova.port_resources import demand as port_demand
 from nova.scheduler.client.port_resources import api as placement_api
@@ -16,13 +17,16 @@ class Holdings:
     """
 
     def __init__(
-        self, placement: placement_api.Placement, providers: abc.Iterable[str],
+        self, answers: abc.Iterable[tuple[str, abc.Mapping[str, ty.Any]]],
     ) -> None:
+        """:param answers: each provider, with what ``consumers_of`` gave."""
         self._amounts: dict[str, port_demand.Amounts] = (
             collections.defaultdict(port_demand.Amounts))
         self._generations: dict[str, int] = {}
-        for provider in providers:
-            for consumer, entry in placement.consumers_of(provider).items():
+        self._consumers: dict[str, set[str]] = {}
+        for provider, entries in answers:
+            self._consumers[provider] = set(entries)
+            for consumer, entry in entries.items():
                 self._amounts[consumer].update(
                     placement_api.to_amounts({provider: entry}))
                 self._generations[consumer] = entry['consumer_generation']
@@ -30,3 +34,6 @@ class Holdings:
     def allocation(self, consumer: str) -> placement_api.Allocation:
         return placement_api.Allocation(
             consumer, self._amounts[consumer], self._generations.get(consumer))
+
+    def consumers(self, provider: str) -> set[str]:
+        return self._consumers.get(provider, set())

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Read the inventories, usages and traits of a node's resource providers."""
 
+import collections
 from collections import abc
 import dataclasses
 import typing as ty
@@ -23,11 +24,50 @@ def read(
 
     :param tree: the listing of the node's providers, if the caller has it.
     """
-    listed = {each['uuid']: each for each in tree or placement.providers(root)}
-    # One request for candidates describes the whole tree, provided that the
-    # node has any memory free.
-    summaries = {} if len(listed) < 2 else placement.candidates(
-        {'in_tree': root, 'resources': f'{orc.MEMORY_MB}:1'})[1]
+    tree = tree or placement.providers(root)
+    return _links(placement, tree, {} if len(tree) < 2 else _summaries(
+        placement, in_tree=root))
+
+
+class AllTrees:
+    """Every provider of the cloud, as two requests show them."""
+
+    def __init__(self, placement: placement_api.Placement) -> None:
+        self._placement = placement
+        self._trees: dict[str, list[Json]] = collections.defaultdict(list)
+        for provider in placement.all_providers():
+            # Its links to other URLs are most of its size.
+            del provider['links']
+            self._trees[provider['root_provider_uuid']].append(provider)
+        self._summaries = _summaries(placement)
+
+    def links(self, root: str) -> list[port_links.Link]:
+        tree = self._trees.get(root, [])
+        return _links(self._placement, tree, {
+            id_: self._summaries[id_] for provider in tree
+            if (id_ := provider['uuid']) in self._summaries})
+
+    def maybe_in_use(self) -> list[str]:
+        return [
+            id_ for tree in self._trees.values() for provider in tree
+            if (id_ := provider['uuid']) not in self._summaries or any(
+                entry['used']
+                for entry in self._summaries[id_]['resources'].values())]
+
+
+def _summaries(
+    placement: placement_api.Placement, **filters: str,
+) -> dict[str, Json]:
+    """A request for candidates describes each tree with any memory free."""
+    return placement.candidates(
+        {'resources': f'{orc.MEMORY_MB}:1', **filters})[1]
+
+
+def _links(
+    placement: placement_api.Placement, tree: abc.Sequence[Json],
+    summaries: abc.Mapping[str, Json],
+) -> list[port_links.Link]:
+    listed = {each['uuid']: each for each in tree}
     found = {link.id: link for link in from_summaries(summaries)}
     for provider in listed.keys() - summaries.keys():
         if link := read_one(
@@ -133,12 +173,26 @@ def sharing(
     aggregates = placement.detail(root, 'aggregates')
     if not aggregates:
         return {}
-    found = placement.get(
-        '/resource_providers', 'resource_providers', query={
-            'member_of': 'in:' + ','.join(aggregates),
-            'required': os_traits.MISC_SHARES_VIA_AGGREGATE})
+    found = placement.all_providers(
+        member_of='in:' + ','.join(aggregates),
+        required=os_traits.MISC_SHARES_VIA_AGGREGATE)
     return {
-        provider['uuid']: provider['name']
-        for provider in found['resource_providers']
+        provider['uuid']: provider['name'] for provider in found
         if provider['uuid'] != root and
         resource_class in inventories(placement, provider['uuid'])}
+
+
+def pools(
+    placement: placement_api.Placement, resource_class: str,
+) -> abc.Iterator[tuple[port_links.Link, set[str]]]:
+    """Each provider that shares a class, and those that it shares it with."""
+    for pool in placement.all_providers(
+        required=os_traits.MISC_SHARES_VIA_AGGREGATE,
+    ):
+        id_ = pool['uuid']
+        if (found := read_one(
+            placement, id_, pool['name'], [resource_class],
+        )) and (aggregates := placement.detail(id_, 'aggregates')):
+            members = placement.all_providers(
+                member_of='in:' + ','.join(aggregates))
+            yield found, {member['uuid'] for member in members} - {id_}

@@ -31,7 +31,7 @@ class CostTest(drift.DriftTestCase):
                 (self.port(egress=10, vnic_type='direct'), 5),
             ):
                 self.assertEqual(
-                    (8, placement), self.cost(self.attach, server, port))
+                    (7, placement), self.cost(self.attach, server, port))
                 self.assertEqual((5, 2), self.cost(self.detach, server, port))
             cost = self.cost(self.attach, server, net_id=guaranteed['id'])
             self.assertEqual((9, 4), cost)
@@ -41,7 +41,7 @@ class CostTest(drift.DriftTestCase):
         shared = self.neutron.create_network(
             'physnet0', shared=True, project_id='another')
         port = self.port(10, network=shared)
-        self.assertEqual((9, 4), self.cost(self.attach, server, port))
+        self.assertEqual((8, 4), self.cost(self.attach, server, port))
         self.assertBooksBalance()
 
 

@@ -66,7 +66,7 @@ class FindingsTest(test.NoDBTestCase):
             instance, 'node',
             placement_api.Allocation(uuids.server, +self.amounts),
             ports.without(ports.known - ports.by_id.keys()), self.devices,
-            is_volume_backed=False, is_moving=False)
+            {'VCPU': 1, 'MEMORY_MB': 512, 'DISK_GB': 1}, is_moving=False)
 
     def assertFinds(self, *kinds, at_stake=()):
         found = server_findings.find(self.state())
