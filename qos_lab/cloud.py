@@ -289,9 +289,14 @@ class Cloud:
             faults.write(self.lab.folder, before)
 
     def nova_manage(self, *args: str) -> subprocess.CompletedProcess[str]:
+        """Run ``nova-manage``, with the admin's credentials at hand."""
         home = self.lab.folder
-        manage = commands.nova_manage(home, self.lab.state)
-        return processes.run(home, [*manage, *args])
+        return processes.run(
+            home,
+            [*commands.nova_manage(home, self.lab.state), *args],
+            OS_CLIENT_CONFIG_FILE=str(home.clouds_yaml),
+            OS_CLOUD='lab-admin',
+        )
 
     def nova_status(self, *args: str) -> subprocess.CompletedProcess[str]:
         home = self.lab.folder

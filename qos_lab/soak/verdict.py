@@ -45,7 +45,7 @@ def reported_guests(apis: cloud.Cloud, found: list[str]) -> list[str]:
     audit = apis.nova_manage('port_resources', 'audit', '--format', 'json')
     if audit.returncode != _AUDIT_HAS_FINDINGS:
         return []
-    findings = list(map(str, json.loads(audit.stdout)['findings']))
+    findings = list(map(str, json.loads(audit.stdout)['drifts']))
     return [
         text
         for text, stray in strays.items()

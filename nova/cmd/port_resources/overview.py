@@ -39,8 +39,8 @@ _Result = ty.TypeVar('_Result')
 
 class Overview:
     def __init__(
-        self, cloud: cloud_module.Cloud, hosts: abc.Sequence[cloud_module.Host],
-        is_whole_cloud: bool,
+        self, cloud: cloud_module.Cloud,
+        hosts: abc.Sequence[cloud_module.Host], is_whole_cloud: bool,
     ) -> None:
         self.hosts = hosts
         self._cloud = cloud

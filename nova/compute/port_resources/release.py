@@ -108,7 +108,7 @@ class Teardown:
         ports = server.read_ports(self._port_id).with_proof(
             server.context, server.neutron)
         self._port = ports.by_id.get(self._port_id)
-        if self._port and self._is_users_port and self._api.has_dns_extension():
+        if self._is_users_port and self._api.has_dns_extension():
             # One request serves the unbind, and the cache's rebuild.
             self._api.read_networks(port['network_id'] for port in ports)
         staying = ports.without([self._port_id])

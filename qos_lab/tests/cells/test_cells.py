@@ -117,9 +117,22 @@ class EachCellTest(CellsTestCase):
 
         found = self.manage('audit', '--format', 'json', status=3)
         for server in servers.values():
-            self.assertIn(server, json.dumps(json.loads(found)['findings']))
+            self.assertIn(server, json.dumps(json.loads(found)['drifts']))
         self.manage('audit', '--repair')
         self.assert_books_balance()
+
+        self.manage('plan', '--failover')
+        listed = self.manage('ports')
+        for host, server in servers.items():
+            self.assertIn(server, listed)
+            link = f'{host}:{BRIDGE}'
+            self.addCleanup(self.manage, 'enable_link', link)
+            self.manage('disable_link', link)
+            self.manage('drain', '--link', link)
+            self.assertEqual(
+                topology.CELLS[topology.CELL_OF[host]][1],
+                c.server(server)[HOST])
+        self.assert_books_balance(within=30)
 
 
 class BetweenCellsTest(CellsTestCase):

@@ -67,7 +67,7 @@ class RunbookTest(base.LabTestCase):
         path += links.EGRESS
         placement.put(path, {**placement.get(path), 'total': kbps})
 
-    def test_a_host_is_relieved_and_then_drained_by_the_printed_plans(self):
+    def test_a_host_is_relieved_by_the_printed_plan_and_then_drained(self):
         c = self.cloud
         sriov = c.create_network(topology.SRIOV_PHYSNET)
         vf = c.create_port(sriov, c.create_policy(6000), 'direct')
@@ -91,12 +91,54 @@ class RunbookTest(base.LabTestCase):
         )
         self.manage('audit')
 
-        service = 'compute service set --{} compute1 nova-compute'
-        self.openstack(service.format('disable'))
-        self.addCleanup(self.openstack, service.format('enable'))
         self.check_metrics('usage --by-project --format prometheus')
-        self.carry_out(self.manage('plan --drain compute1'))
-        self.assertIn('No server', self.manage('plan --drain compute1'))
+        self.check_metrics('plan --failover --format prometheus', status=3)
+        c.act(small, 'pause', status='PAUSED')
+        self.addCleanup(
+            self.openstack, 'compute service set --enable compute1 nova-compute'
+        )
+        self.assertIn(stopped, self.manage('plan compute1'))
+        self.manage('drain compute1 --parallel 2')
+        self.assertEqual(
+            ['compute2', 'compute2'], [self.host(small), self.host(stopped)]
+        )
+        self.assertEqual('SHUTOFF', c.server(stopped)['status'])
+        self.assertIn('No server', self.manage('plan compute1'))
+        self.assert_books_balance(within=30)
+
+    def test_a_dead_link_is_disabled_and_then_drained(self):
+        c = self.cloud
+        sriov = c.create_network(topology.SRIOV_PHYSNET)
+        policy = c.create_policy(1000)
+        server = c.create_server(host='compute1')
+        c.attach(server, c.create_port(sriov, policy, 'direct', name='web'))
+        [pf] = c.booked(server)
+        link = f'compute1:{pf}'
+
+        self.addCleanup(self.manage, f'enable_link {link}')
+        self.manage(f'disable_link {link}')
+        # The agents report their providers again when Neutron starts.
+        self.restart(self.OPTIONS)
+        other = c.create_server(host='compute1')
+        c.attach(other, c.create_port(sriov, vnic_type='direct'))
+        c.attach(other, c.create_port(sriov, policy, 'direct'))
+        plain = c.create_port(sriov, vnic_type='direct')
+        self.assertIn(
+            'out of service', self.assert_refused(400, c.attach, other, plain)
+        )
+        listed = self.manage(f'ports --link {link} --project demo')
+        self.assertIn('web', listed)
+        self.assertNotIn(other, listed)
+        self.check_metrics('ports --format prometheus')
+        self.assertIn('disabled-link', self.manage('audit', status=3))
+
+        self.manage(f'drain --link {link}')
+        self.assertEqual(
+            ['compute2', 'compute1'], [self.host(server), self.host(other)]
+        )
+        self.manage('audit')
+        self.manage(f'enable_link {link}')
+        c.attach(other, plain)
         self.assert_books_balance(within=30)
 
     def check_metrics(self, command, status=0):
@@ -122,15 +164,17 @@ class RunbookTest(base.LabTestCase):
             'the best first: compute2',
             self.manage('explain vm1 web --any-host'),
         )
-        self.assertIn(
-            'being moved',
-            self.openstack('server add port vm1 web', 'lab-member', status=1),
-        )
-        c.wait_for_server(server)
+        self.openstack('server add port vm1 web', 'lab-member')
         self.assertEqual('compute2', self.host(server))
-        c.attach(server, port)
+        self.assertEqual({BRIDGE: 40_000}, c.booked(server))
+        self.assert_refused(400, c.attach, server, self.port(95_000))
         events = self.openstack('server event list --long vm1', 'lab-member')
         self.assertIn('no bandwidth', events)
+        c.create_policy(95_000, name='platinum')
+        self.assertIn(
+            'no bandwidth left',
+            self.manage('explain vm1 web --policy platinum --any-host'),
+        )
 
         rules = self.openstack('network qos rule list gold -f json')
         [rule] = json.loads(rules)

@@ -26,3 +26,14 @@ class VerdictTest(base.LabTestCase):
         ):
             self.assertEqual(1, found.count(problem), found)
         self.assertNotIn('compute2', ' '.join(found))
+
+    def test_it_excuses_only_a_stray_guest_that_the_audit_names(self):
+        c = self.cloud
+        server = c.create_server(host='compute1')
+        named, _unnamed = found = [
+            f'{host} has a guest of server {server}, which is on no host'
+            for host in ('compute1', 'compute2')
+        ]
+        self.assertEqual([], verdict.reported_guests(c, found))
+        c.admin.placement.delete(f'/allocations/{server}')
+        self.assertEqual([named], verdict.reported_guests(c, found))

@@ -60,6 +60,25 @@ class SriovTest(base.EmulatedHostTestCase):
         c.attach(self.server, second)
         self.assert_agree('the same attach', {second: 6000, third: 6000})
 
+        self.detach(second)
+        self.check_bond(network, third)
+
+    def check_bond(self, network, attached):
+        """Plain ports that are tagged alike take one NIC each, or fail."""
+        c = self.cloud
+        partner, extra = (
+            c.create_port(network, vnic_type='direct') for _ in range(2)
+        )
+        for port in (attached, partner, extra):
+            c.member.neutron.put(f'/ports/{port}/tags', {'tags': ['apart:b']})
+        c.attach(self.server, partner)
+        taken = [vf['pf'] for vf in self.vfs().values() if vf['is_taken']]
+        self.assertCountEqual(PFS, taken)
+        error = self.assertRaises(rest.ApiError, c.attach, self.server, extra)
+        self.assertEqual(400, error.status)
+        self.assertIn('apart:', error.body)
+        self.say('The bond is on two NICs.')
+
     def kill_while_plugging(self, port):
         pool = futures.ThreadPoolExecutor()
         attach = pool.submit(self.cloud.attach, self.server, port)

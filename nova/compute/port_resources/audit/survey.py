@@ -72,7 +72,7 @@ class Survey:
         self._host = host
         self._read_links = trees.links if trees else functools.partial(
             link_providers.read, placement)
-        self.nodes = records.nodes_of(context, host) if nodes is None else nodes
+        self.nodes = nodes or records.nodes_of(context, host)
         self._reader = state_reader.Reader(
             context, placement, neutron, self.nodes, unsettled)
 
