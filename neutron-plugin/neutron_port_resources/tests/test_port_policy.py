@@ -28,7 +28,7 @@ class BookedTest(base.TestCase):
             self.assert_accepted(self.set_policy(port, policy))
             self.assert_books(server, expected)
 
-    def test_a_swap_takes_one_write_and_four_reads(self):
+    def test_a_swap_takes_one_write_and_five_reads(self):
         server, port = self.bound_port(self.policy(1000))
         self.cloud.member.send(
             'PUT', f'/ports/{port}',
@@ -39,7 +39,7 @@ class BookedTest(base.TestCase):
             ['GET', 'PUT'],
             [r.method for r in requests if r.path == f'/allocations/{server}'])
         self.assertEqual(
-            [f'req-{server}'] * 5,
+            [f'req-{server}'] * 6,
             [r.headers['X-OpenStack-Request-ID'] for r in requests])
 
     def test_equal_amounts_change_only_the_mapping(self):

@@ -9,6 +9,7 @@ import collections
 from collections import abc
 import typing as ty
 
+from oslo_versionedobjects import base as ovo_base
 from typing_extensions import override
 
 from nova.compute.port_resources.audit import reader as state_reader
@@ -30,8 +31,9 @@ class BulkReader(state_reader.Reader):
     def _rows(self, server_ids: list[str]) -> dict[str, server_ports.Rows]:
         rows = collections.defaultdict(list)
         for row in journal.with_canonical_ids(_load(
-            self._context, objects.VirtualInterface,
-            models.VirtualInterface.instance_uuid, server_ids,
+            self._context, objects.VirtualInterfaceList,
+            objects.VirtualInterface, models.VirtualInterface.instance_uuid,
+            server_ids,
         )):
             rows[row.instance_uuid].append(row)
         return {id_: rows[id_] for id_ in server_ids}
@@ -45,15 +47,17 @@ def devices_on(
     context: nova_context.RequestContext, node_ids: set[int],
 ) -> list['objects.PciDevice']:
     return _load(
-        context, objects.PciDevice, models.PciDevice.compute_node_id, node_ids)
+        context, objects.PciDeviceList, objects.PciDevice,
+        models.PciDevice.compute_node_id, node_ids)
 
 
 def _load(
-    context: nova_context.RequestContext, kind: ty.Any, column: ty.Any,
-    values: abc.Collection[object],
+    context: nova_context.RequestContext, many: ty.Any, one: ty.Any,
+    column: ty.Any, values: abc.Collection[object],
 ) -> list[ty.Any]:
     table = column.class_
     with main_db.get_context_manager(context).reader.using(context):
         rows = main_db.model_query(context, table).filter(
             column.in_(values)).order_by(table.id).all()
-    return [kind._from_db_object(context, kind(), row) for row in rows]
+    # Nova's own function of this name differs between its releases.
+    return list(ovo_base.obj_make_list(context, many(), one, rows))

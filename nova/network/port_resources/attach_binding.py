@@ -15,11 +15,13 @@ from nova.i18n import _
 from nova.network import constants
 from nova.network import model
 from nova.network import neutron
+from nova.network.port_resources import apart
 from nova.network.port_resources import binding as port_binding
 from nova.network.port_resources import client as port_client
 from nova.network.port_resources import info_cache
 from nova.network.port_resources import port_origin
 from nova.network.port_resources import stale_bindings
+from nova.network.port_resources import trunks
 from nova import objects
 from nova.port_resources import ahead
 from nova.port_resources import demand as port_demand
@@ -86,6 +88,8 @@ class PortBinder(info_cache.OperationAPI):
                 model.VNIC_TYPES_ACCELERATOR
             ):
                 raise exception.ForbiddenPortsWithAccelerator()
+            apart.require_nic(self.port)
+            trunks.require_within_parent(self.port, lambda: self.client.admin)
             self._validate_requested_port_ids(
                 self._context, self._instance, self.client.admin,
                 self._requests)

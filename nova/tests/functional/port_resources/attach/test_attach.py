@@ -159,6 +159,9 @@ class AttachTest(base.PortResourcesTestCase):
             self.assertAttachFails(server, foreign, 400, api=self.admin_api)
             self.assertAttachFails(
                 server, self.port(1000, dns_name='not-the-server'), 400)
+            self.assertAttachFails(
+                server, self.port(vnic_type='accelerator-direct'), 400,
+                'accelerators')
 
         self.assertEqual([], writes)
         self.assertBooksBalance()
