@@ -82,6 +82,8 @@ class CauseTest(drift.DriftTestCase):
             {('api', 77), ('compute', 77)},
             {(call.by, call.timeout) for call in calls})
 
+        # Only for such a host does the API read the port.
+        self.remove_series('compute1')
         self.faults.fail(
             'neutron GET /ports/*', faults.TIMEOUT, by='api',
             times=faults.ALWAYS)
