@@ -158,3 +158,10 @@ def _attached(
     return [
         vif for vif in vifs if vif['id'] not in leaving and (
             vif['id'] in plugged or cache_refresh.is_bound(vif['type']))]
+
+
+def has_passthrough(server: 'objects.Instance') -> bool:
+    """Whether it has a port that a live migration unplugs from the guest."""
+    return any(
+        vif['vnic_type'] in model.VNIC_TYPES_DIRECT_PASSTHROUGH
+        for vif in server.get_network_info())

@@ -97,7 +97,9 @@ class RunbookTest(base.LabTestCase):
         self.addCleanup(
             self.openstack, 'compute service set --enable compute1 nova-compute'
         )
-        self.assertIn(stopped, self.manage('plan compute1'))
+        self.assertIn(stopped, self.manage('plan compute1', status=3))
+        self.assertIn('unpause', self.manage('drain compute1', status=3))
+        c.act(small, 'unpause')
         self.manage('drain compute1 --parallel 2')
         self.assertEqual(
             ['compute2', 'compute2'], [self.host(small), self.host(stopped)]

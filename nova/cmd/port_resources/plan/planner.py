@@ -16,6 +16,7 @@ from nova.cmd.port_resources.plan import request as plan_request
 from nova.cmd.port_resources.plan import room as free_room
 from nova.cmd.port_resources.plan import same_host
 from nova.cmd.port_resources.plan import strain as host_strain
+from nova.compute.port_resources import guest_vifs
 from nova.compute.port_resources import records
 from nova.compute import vm_states
 from nova import exception
@@ -296,7 +297,15 @@ def _best(
 
 def _method(host: cloud_module.Host, server: 'objects.Instance') -> str | None:
     methods = _METHODS if host.is_up else _METHODS_IF_DOWN
-    return None if server.task_state else methods.get(server.vm_state)
+    if server.task_state or _is_stuck_with_vfs(server):
+        return None
+    return methods.get(server.vm_state)
+
+
+def _is_stuck_with_vfs(server: 'objects.Instance') -> bool:
+    """A live migration would fail to unplug them, and end in ERROR."""
+    return server.vm_state == vm_states.PAUSED and (
+        guest_vifs.has_passthrough(server))
 
 
 def _state(server: 'objects.Instance') -> str:
@@ -308,6 +317,10 @@ def _state(server: 'objects.Instance') -> str:
         return str(_(
             'the server is resized: its move waits to be confirmed or '
             'reverted'))
+    if _is_stuck_with_vfs(server) and not server.task_state:
+        return str(_(
+            'the server is paused, so its guest cannot release its VFs: '
+            'unpause it first'))
     return _('the server is %s') % (server.task_state or server.vm_state)
 
 

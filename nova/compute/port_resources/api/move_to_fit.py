@@ -20,6 +20,7 @@ from nova.compute import instance_actions
 from nova.compute.port_resources.api import failures as attach_failures
 from nova.compute.port_resources.api import limits as api_limits
 from nova.compute.port_resources.attach import errors as attach_errors
+from nova.compute.port_resources import guest_vifs
 from nova.compute.port_resources import held_room
 from nova.compute.port_resources.move import departure
 from nova.compute.port_resources.move import request as move_request
@@ -31,7 +32,6 @@ import nova.conf
 from nova import context as nova_context
 from nova import exception
 from nova.i18n import _
-from nova.network import model
 from nova.network.port_resources import client as port_client
 from nova import objects
 from nova.policies import port_resources as policies
@@ -279,10 +279,7 @@ def _obstacle(
     # A value that is misspelt counts as a no.
     if choice is not None and not strutils.bool_from_string(choice):
         return 'its flavor has opted out'
-    if choice is None and any(
-        vif['vnic_type'] in model.VNIC_TYPES_DIRECT_PASSTHROUGH
-        for vif in server.get_network_info()
-    ):
+    if choice is None and guest_vifs.has_passthrough(server):
         return 'that would unplug its VFs, and its flavor has not opted in'
     if server.vm_state != vm_states.ACTIVE or server.task_state:
         return f'the server is {server.task_state or server.vm_state}'

@@ -57,6 +57,12 @@ class HostTest(DrainTestCase):
         self.assertEqual(
             (0, 'Nothing is left.\n'), self.manage('drain', ['compute1']))
 
+    def test_a_paused_guest_is_not_asked_to_release_its_vf(self):
+        server = self.here(self.port(egress=10, vnic_type='direct'))
+        self.act(server, 'pause')
+        self.assertIn('unpause', self.reasons(self.drain(3))[server['id']])
+        self.assertEqual(('compute1', 'PAUSED'), self.where(server))
+
     def test_a_move_that_fails_is_planned_again_but_not_for_ever(self):
         server = self.here(self.port(egress=10))
         self.faults.fail('driver pre_live_migration', times=4)
