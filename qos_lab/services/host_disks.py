@@ -63,6 +63,16 @@ class HostDisks:
             if disk := self._store.get(server, self._host, set_aside=True):
                 self._store.rename(disk, set_aside=False)
 
+    def take_up_again(self, server: str) -> None:
+        """Go back to the disk that a resize between cells has left in place.
+
+        As in any revert, the writes since then are meant to be dropped.
+        """
+        with self._lock:
+            disk = dataclasses.replace(self.require(server), current=True)
+            self._store.put(disk)
+            self._store.supersede(disk)
+
     def delete_set_aside(self, server: str) -> None:
         with self._lock:
             self._store.remove(server, self._host, set_aside=True)

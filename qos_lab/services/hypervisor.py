@@ -174,6 +174,8 @@ class SimulatedDriver(guest_driver.GuestDriver):
         share_info: object = None,
     ) -> None:
         self._disks.restore(instance.uuid)
+        if getattr(migration, 'cross_cell_move', False):
+            self._disks.take_up_again(instance.uuid)
         state = guest_driver.power(power_on)
         self._define(instance, network_info, block_device_info, state)
 

@@ -24,6 +24,7 @@ from nova.network.port_resources import move_binding
 from nova import objects
 from nova.pci import pf_pins
 from nova.pci import port_claims
+from nova.pci import request as pci_requests
 from nova.port_resources import assign
 from nova.port_resources import errors
 from nova.port_resources import isolation
@@ -189,10 +190,14 @@ class BookedPFs:
             nodes.get_first_node_by_host_for_old_compat(context, host)).uuid)
 
     def _needs(self, live: bool) -> list[assign.Need]:
-        """The ports that have a PCI request."""
+        """The ports that ask for a device on a physical network."""
         if not _has_port_requests(self.instance):
             return []
-        requests = pf_pins.port_requests(self.instance.pci_requests)
+        requests = [
+            request
+            for request in pf_pins.port_requests(self.instance.pci_requests)
+            if 'spec' in request and
+            any(pci_requests.PCI_NET_TAG in spec for spec in request.spec)]
         return [
             assign.Need(need.demand, dataclasses.replace(
                 need.vnic, keeps_capabilities=live))

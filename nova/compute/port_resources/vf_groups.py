@@ -73,10 +73,10 @@ def uses(
 def ports_with_requests(
     context: nova_context.RequestContext, requests: Requests,
 ) -> abc.Iterator[port_demand.Port]:
-    client = neutron.get_client(context, admin=True)
     for request in requests:
         try:
-            yield client.show_port(request.requester_id)['port']
+            yield neutron.get_client(context, admin=True).show_port(
+                request.requester_id)['port']
         except neutron_exc.PortNotFoundClient:
             continue
 
