@@ -192,9 +192,11 @@ class Caretaker:
         self._owner.forget(name)
 
     def _reboot(self, server: rest.Json) -> bool:
-        name = server['id']
+        name, host = server['id'], server[watch.HOST]
+        if not host:
+            return False
         # Nova never goes back to a confirmation that a kill has cut short.
-        whereabouts.remove_old_copies(self._home, name, server[watch.HOST])
+        whereabouts.remove_old_copies(self._home, name, host)
         try:
             self._nova.post(
                 f'/servers/{name}/action', {'reboot': {'type': 'HARD'}}

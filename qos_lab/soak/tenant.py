@@ -83,19 +83,22 @@ class Tenant:
         }
         state = apis.lab.state
         self._ports = {k: n * state.cell_count for k, n in _PORTS.items()}
-        self._servers = [
-            apis.create_server(host=host, status=None)
-            for host in state.hosts
-            for _ in range(_SERVERS // len(state.hosts))
-        ]
+        self._servers: list[str] = []
+        # On Galera, Placement can fail one of two boots on the same host.
+        for _ in range(_SERVERS // len(state.hosts)):
+            new = [
+                apis.create_server(host=host, status=None)
+                for host in state.hosts
+            ]
+            for server in new:
+                apis.wait_for_server(server)
+            self._servers += new
         # The vNIC type of each port that the tenant made.
         self._own: dict[str, str] = {}
         self._server_of: dict[str, str] = {}
         for kind, count in self._ports.items():
             for _ in range(count):
                 self._make_port(kind, dice)
-        for server in self._servers:
-            apis.wait_for_server(server)
 
     def operations(self) -> dict[str, tuple[Operation, int]]:
         """Give each operation with its weight."""
