@@ -44,7 +44,8 @@ _AUDIT_PATIENCE = 90
 _RETRY = 20
 _FOLLOW_UPS = {
     'VERIFY_RESIZE': mover.CONFIRM,
-    'SHELVED': mover.UNSHELVE,
+    # An offload that has failed may have destroyed the guest already.
+    'SHELVED': mover.OFFLOAD,
     'SHELVED_OFFLOADED': mover.UNSHELVE,
     'SHUTOFF': mover.START,
 }

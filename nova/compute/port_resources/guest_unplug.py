@@ -17,6 +17,7 @@ from nova.network.port_resources import cache_refresh
 from nova.network.port_resources import journal
 from nova import objects
 from nova.port_resources import errors
+from nova.port_resources import undo
 
 LOG = logging.getLogger(__name__)
 
@@ -155,6 +156,11 @@ def _detach(
             server.host.driver.detach_interface(server.context, instance, vif)
         except exception.PciDeviceNotFoundById:
             raise
+        except exception.InstanceNotFound:
+            # Without a guest, the driver leaves the host's side plugged.
+            undo.attempt(
+                server.host.driver.unplug_vifs, instance,
+                model.NetworkInfo([vif]))
         except (exception.NotFound, NotImplementedError):
             LOG.debug('The guest has no interface for port %s.', vif['id'])
         except exception.InterfaceDetachFailed:

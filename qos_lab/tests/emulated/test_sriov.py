@@ -22,15 +22,7 @@ class SriovTest(base.EmulatedHostTestCase):
     PROGRAMS = ('nova-compute', 'neutron-sriov-nic-agent')
 
     def test_the_books_match_the_hardware_through_a_ports_life(self):
-        c = self.cloud
-        base.wait_until(lambda: self.links() == PFS, "the agent's links")
-        network = c.create_network(
-            None,
-            **{
-                'provider:network_type': 'flat',
-                'provider:physical_network': topology.SRIOV_PHYSNET,
-            },
-        )
+        c, network = self.cloud, self.sriov_network()
         first, second, third = (
             c.create_port(network, c.create_policy(6000), 'direct')
             for _ in range(3)
@@ -60,24 +52,32 @@ class SriovTest(base.EmulatedHostTestCase):
         c.attach(self.server, second)
         self.assert_agree('the same attach', {second: 6000, third: 6000})
 
-        self.detach(second)
-        self.check_bond(network, third)
-
-    def check_bond(self, network, attached):
-        """Plain ports that are tagged alike take one NIC each, or fail."""
-        c = self.cloud
-        partner, extra = (
-            c.create_port(network, vnic_type='direct') for _ in range(2)
-        )
-        for port in (attached, partner, extra):
+    def test_tagged_ports_get_a_nic_each_or_are_refused(self):
+        c, network = self.cloud, self.sriov_network()
+        plain, guaranteed, extra = ports = [
+            c.create_port(network, policy, 'direct')
+            for policy in (None, c.create_policy(1000), None)
+        ]
+        for port in ports:
             c.member.neutron.put(f'/ports/{port}/tags', {'tags': ['apart:b']})
-        c.attach(self.server, partner)
+
+        c.attach(self.server, guaranteed)
+        c.attach(self.server, plain)
         taken = [vf['pf'] for vf in self.vfs().values() if vf['is_taken']]
         self.assertCountEqual(PFS, taken)
         error = self.assertRaises(rest.ApiError, c.attach, self.server, extra)
         self.assertEqual(400, error.status)
         self.assertIn('apart:', error.body)
-        self.say('The bond is on two NICs.')
+
+    def sriov_network(self):
+        base.wait_until(lambda: self.links() == PFS, "the agent's links")
+        return self.cloud.create_network(
+            None,
+            **{
+                'provider:network_type': 'flat',
+                'provider:physical_network': topology.SRIOV_PHYSNET,
+            },
+        )
 
     def kill_while_plugging(self, port):
         pool = futures.ThreadPoolExecutor()

@@ -281,6 +281,18 @@ class DeletedPortTest(base.PortResourcesTestCase):
         self.sibling = self.port(1000, vnic_type='direct')
         self.server = self.server_with(self.direct, self.sibling)
 
+    def test_it_leaves_the_switch_though_the_host_has_no_guest(self):
+        port, hypervisor = self.port(1000), self.hypervisors['compute1']
+        self.assertAttaches(self.server, port)
+        self.deliver_events()
+        # A resize that died before the guest's first start leaves this.
+        del hypervisor.guests[self.server['id']]
+        self.neutron.delete_port(port)
+
+        self.deliver_events()
+
+        self.assertNotIn(port['id'], hypervisor.taps)
+
     def test_it_is_freed_though_a_refresh_dropped_it_from_the_cache(self):
         # Neutron batches events, so an earlier one can arrive with this one.
         self.neutron.update_port(self.sibling, name='renamed')
