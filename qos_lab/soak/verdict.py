@@ -36,20 +36,27 @@ def problems(apis: cloud.Cloud, patience: float) -> list[str]:
 
 
 def reported_guests(apis: cloud.Cloud, found: list[str]) -> list[str]:
-    """Pick the stray guests that Nova leaves alone, and that it reports."""
+    """Pick the stray guests that Nova leaves alone, and that it reports.
+
+    The command reports one that runs. One that is stopped is in the log of its
+    host's periodic audit.
+    """
     strays = {
         text: match for text in found if (match := _STRAY_GUEST.match(text))
     }
     if not strays:
         return []
     audit = apis.nova_manage('port_resources', 'audit', '--format', 'json')
-    if audit.returncode != _AUDIT_HAS_FINDINGS:
-        return []
-    findings = list(map(str, json.loads(audit.stdout)['drifts']))
+    reports = []
+    if audit.returncode == _AUDIT_HAS_FINDINGS:
+        reports += map(str, json.loads(audit.stdout)['drifts'])
+    for log in apis.lab.folder.log.glob('nova-compute*.log'):
+        lines = log.read_text(errors='replace').splitlines()
+        reports += [f'{log.stem} {x}' for x in lines if 'stray-guest' in x]
     return [
         text
         for text, stray in strays.items()
-        if any(stray['host'] in f and stray['server'] in f for f in findings)
+        if any(stray['host'] in r and stray['server'] in r for r in reports)
     ]
 
 
