@@ -47,7 +47,7 @@ def reported_guests(apis: cloud.Cloud, found: list[str]) -> list[str]:
     if not strays:
         return []
     audit = apis.nova_manage('port_resources', 'audit', '--format', 'json')
-    reports = []
+    reports: list[str] = []
     if audit.returncode == _AUDIT_HAS_FINDINGS:
         reports += map(str, json.loads(audit.stdout)['drifts'])
     for log in apis.lab.folder.log.glob('nova-compute*.log'):

@@ -94,9 +94,8 @@ class RunbookTest(base.LabTestCase):
         self.check_metrics('usage --by-project --format prometheus')
         self.check_metrics('plan --failover --format prometheus', status=3)
         c.act(small, 'pause', status='PAUSED')
-        self.addCleanup(
-            self.openstack, 'compute service set --enable compute1 nova-compute'
-        )
+        enable = 'compute service set --enable compute1 nova-compute'
+        self.addCleanup(self.openstack, enable)
         self.assertIn(stopped, self.manage('plan compute1', status=3))
         self.assertIn('unpause', self.manage('drain compute1', status=3))
         c.act(small, 'unpause')
