@@ -7,7 +7,6 @@ would take either from the server that has it now.
 """
 
 from collections import abc
-import contextlib
 
 from oslo_log import log as logging
 
@@ -17,9 +16,7 @@ from nova import context as nova_context
 from nova import exception
 from nova.network import model
 from nova.network.port_resources import cache_refresh
-from nova.network.port_resources import client as port_client
 from nova.network.port_resources import journal
-from nova.network.port_resources import server_ports
 from nova import objects
 from nova.objects import fields
 from nova.port_resources import demand as port_demand
@@ -103,29 +100,6 @@ def still_owned(
         vif for vif in vifs
         if not is_anothers(host, context, instance.uuid, vif)]
     return vifs if len(own) == len(vifs) else model.NetworkInfo(own)
-
-
-def unplug_dropped(
-    host: local_server.Host, context: nova_context.RequestContext,
-    instance: 'objects.Instance', vifs: abc.Iterable[model.VIF],
-) -> None:
-    """Take deleted ports off the switch as a refresh drops their VIFs.
-
-    The refresh can come before Neutron's event, and a driver needs the VIF to
-    unplug a port. A port with a device can be unplugged later, by its address.
-    """
-    on_switch = [
-        vif for vif in vifs
-        if cache_refresh.is_bound(vif['type']) and not device_address(vif) and
-        not is_anothers(host, context, instance.uuid, vif)]
-    if not on_switch:
-        return
-    gone = server_ports.gone_of(
-        context, port_client.PortClient(context), instance,
-        (vif['id'] for vif in on_switch))
-    with contextlib.suppress(NotImplementedError):
-        host.driver.unplug_vifs(instance, model.NetworkInfo(
-            vif for vif in on_switch if vif['id'] in gone))
 
 
 def plug_at_start_up(

@@ -6,7 +6,7 @@ import typing as ty
 
 from typing_extensions import override
 
-from nova.compute.port_resources import guest_vifs
+from nova.compute.port_resources import dropped_vifs
 from nova.compute.port_resources import server as local_server
 from nova import context as nova_context
 from nova.network import model
@@ -53,7 +53,6 @@ class HostAPI(marking.MarkingAPI):
         kept = {vif['id'] for vif in vifs}
         if dropped := [vif for vif in before if vif['id'] not in kept]:
             undo.attempt(
-                guest_vifs.unplug_dropped, self._host, context, instance,
-                dropped)
+                dropped_vifs.unplug, self._host, context, instance, dropped)
             self.vifs_have_left(context, instance, dropped)
         return vifs

@@ -3,6 +3,8 @@
 
 import functools
 
+from oslo_concurrency import lockutils
+
 from nova import exception
 from nova.tests.functional.port_resources import base
 from nova.tests.functional.port_resources.fixtures import faults
@@ -301,6 +303,42 @@ class DeletedPortTest(base.PortResourcesTestCase):
         self.deliver_events()
 
         self.assertBooksBalance()
+
+    def test_it_leaves_the_guest_though_a_refresh_came_before_the_event(self):
+        for action in (('reboot', {'type': 'SOFT'}), None):
+            port = self.assertAttaches(self.server, self.port(1000))
+            self.deliver_events()
+            self.neutron.delete_port(port)
+            if action:
+                self.act(self.server, *action)
+            else:
+                self._refresh()
+
+            self.deliver_events()
+            self.audit()
+
+            self.assertBooksBalance(note=action)
+
+    def test_one_that_is_back_before_that_unplug_stays_in_the_guest(self):
+        port = self.assertAttaches(self.server, self.port())
+        self.deliver_events()
+        bound = self.neutron.port(port['id'])
+        names = 'device_id', 'device_owner', 'binding:host_id'
+        self.neutron.update_port(port, **dict.fromkeys(names, ''))
+        with lockutils.lock(self.server['id']):
+            self._refresh()
+            self.assertNotIn(port['id'], self.hypervisors['compute1'].taps)
+            self.neutron.update_port(port, **{n: bound[n] for n in names})
+
+        self.settle()
+
+        self.assertIn(
+            port['id'],
+            self.hypervisors['compute1'].interfaces[self.server['id']])
+
+    def _refresh(self):
+        self.computes['compute1'].manager.network_api.get_instance_nw_info(
+            self.cell_context(), self.instance(self.server))
 
     def test_it_is_freed_though_the_cache_missed_its_first_policy(self):
         port = self.assertAttaches(self.server, self.port())
