@@ -17,6 +17,7 @@ from nova.tests.functional.port_resources.fixtures import crowd
 from nova.tests.functional.port_resources.move import test_wide
 
 SERVERS_PER_HOST = 20
+GC_THRESHOLD = gc.get_threshold()
 
 
 def seconds(operation, *args, **kwargs):
@@ -89,8 +90,12 @@ class Cloud(test_plan_scale.DrainTestCase):
 
     def measure(self, hosts):
         fill(self, hosts)
+        # The fixtures put off collecting garbage. A real command does not, and
+        # has no simulated cloud in its heap.
+        gc.set_threshold(*GC_THRESHOLD)
         for command in 'audit', 'usage':
             gc.collect()
+            gc.freeze()
             # This resets the peak.
             pathlib.Path('/proc/self/clear_refs').write_text('5')
             before = resident_mib('VmRSS')
